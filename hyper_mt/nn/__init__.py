@@ -1,0 +1,1 @@
+"""Layers whose inputs and outputs are points of the hyperboloid."""

@@ -1,0 +1,1 @@
+"""Optimizers for parameters on manifolds. They need only PyTorch and geoopt."""

@@ -1,0 +1,123 @@
+"""Riemannian Adam (Bécigneul and Ganea, 2019)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import geoopt
+import torch
+from torch import Tensor
+from torch.optim.adam import adam as euclidean_adam
+from torch.optim.optimizer import ParamsT
+
+from hyper_mt.compilation import compilable
+from hyper_mt.geometry.manifold import manifold_of
+
+
+class RiemannianAdam(torch.optim.Optimizer):
+    """Adam along geodesics for `geoopt.ManifoldParameter`s, and plain Adam for the rest.
+
+    Args:
+        weight_decay: decoupled, as in AdamW, and for Euclidean parameters only.
+        point_lr_scale: multiplies the learning rate on manifolds. A point's whole step has
+            length lr, where Adam moves each coordinate by lr, so √d puts the two level.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        point_lr_scale: float = 1.0,
+    ) -> None:
+        rates = {"lr": lr, "eps": eps, "weight_decay": weight_decay, "point_lr_scale": point_lr_scale}
+        for name, value in rates.items():
+            if not value >= 0:
+                raise ValueError(f"{name} must be 0 or more, not {value}")
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"betas must be two numbers, at least 0 and less than 1, not {betas}")
+        # `fused` tells `load_state_dict` to keep each step count on its parameter's device.
+        super().__init__(params, {**rates, "betas": betas, "fused": True})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                flat = []
+                for parameter in group["params"]:
+                    if parameter.grad is None:
+                        continue
+                    manifold = manifold_of(parameter)
+                    if not self.state[parameter]:
+                        self.state[parameter] = _initial_state(parameter, manifold)
+                    if manifold is None:
+                        flat.append(parameter)
+                    else:
+                        self._step_points(parameter, manifold, group)
+                self._step_flat(flat, group)
+        return loss
+
+    def _step_points(self, points: Tensor, manifold: geoopt.Manifold, group: dict[str, Any]) -> None:
+        state = self.state[points]
+        state["step"] += 1
+        step, (beta1, beta2) = state["step"].double(), group["betas"]
+        # Tensors, so that their changing values are not compiled in.
+        step_size = group["lr"] * group["point_lr_scale"] / (1 - beta1**step)
+        moved, state["exp_avg"], state["exp_avg_sq"] = _geodesic_step(
+            manifold,
+            (points.detach(), points.grad, state["exp_avg"], state["exp_avg_sq"]),
+            (step_size.to(points.dtype), (1 - beta2**step).to(points.dtype)),
+            (beta1, beta2, group["eps"]),
+        )
+        points.copy_(moved)
+
+    def _step_flat(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        """All Euclidean parameters in one call of torch's fused kernel."""
+        states = [self.state[parameter] for parameter in parameters]
+        euclidean_adam(
+            params=parameters,
+            grads=[parameter.grad for parameter in parameters if parameter.grad is not None],
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=True,
+            decoupled_weight_decay=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            maximize=False,
+        )
+
+
+def _initial_state(parameter: Tensor, manifold: geoopt.Manifold | None) -> dict[str, Tensor]:
+    if parameter.grad is not None and parameter.grad.is_sparse:
+        raise ValueError("RiemannianAdam needs dense gradients: build the embedding with sparse=False")
+    zeros = torch.zeros_like(parameter)
+    squares = zeros if manifold is None else manifold.component_inner(parameter, zeros)
+    step = zeros.new_zeros((), dtype=torch.float32)
+    return {"step": step, "exp_avg": zeros, "exp_avg_sq": torch.zeros_like(squares)}
+
+
+@compilable
+def _geodesic_step(
+    manifold: geoopt.Manifold,
+    tables: tuple[Tensor, Tensor, Tensor, Tensor],
+    schedule: tuple[Tensor, Tensor],
+    constants: tuple[float, float, float],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The new points, their momentum carried along, and one second moment for each point."""
+    points, gradient, momentum, second_moment = tables
+    (step_size, second_correction), (beta1, beta2, eps) = schedule, constants
+    # Some of geoopt's manifolds convert a gradient in place.
+    gradient = manifold.egrad2rgrad(points, gradient.clone())
+    momentum = momentum.lerp(gradient, 1 - beta1)
+    second_moment = second_moment.lerp(manifold.component_inner(points, gradient), 1 - beta2)
+    rate = step_size / ((second_moment / second_correction).sqrt() + eps)
+    moved = manifold.retr(points, -rate * momentum)
+    return moved, manifold.transp(points, moved, momentum), second_moment

@@ -1,0 +1,55 @@
+"""Flags that would silently lose the manifold or switch SAM off, and what to use instead."""
+
+from typing import Any
+
+from hyper_mt.errors import UserError
+from hyper_mt.plugin.criterion import FUSED_CRITERION
+
+_MIXED_PRECISION = "use --precision bf16, which keeps the geometry in fp32"
+_PLAIN_DDP = "use plain data parallelism (--ddp-backend pytorch_ddp or legacy_ddp)"
+
+
+def uses_plugin(cfg: Any) -> bool:
+    return _is_hyperbolic(cfg) or _is_riemannian(cfg)
+
+
+def check_training_flags(cfg: Any) -> None:
+    if _name(cfg.criterion) == FUSED_CRITERION and not _is_hyperbolic(cfg):
+        raise UserError(
+            f"{FUSED_CRITERION} needs --arch hyper_transformer: "
+            "use --criterion label_smoothed_cross_entropy"
+        )
+    if not uses_plugin(cfg):
+        return
+    if not _is_riemannian(cfg):
+        raise UserError(
+            f"--optimizer {_name(cfg.optimizer)} would move the points off the manifold: "
+            "use --optimizer rsam or --optimizer riemannian_adam"
+        )
+    common, workers = cfg.common, cfg.distributed_training
+    backend = str(workers.ddp_backend)
+    for given, flag, remedy in (
+        (common.fp16, "--fp16", _MIXED_PRECISION),
+        (common.bf16, "--bf16", _MIXED_PRECISION),
+        (common.amp, "--amp", _MIXED_PRECISION),
+        (common.tpu, "--tpu", "use CPUs or GPUs"),
+        (cfg.optimization.use_bmuf, "--use-bmuf", _PLAIN_DDP),
+        (backend in ("fully_sharded", "slowmo"), f"--ddp-backend {backend}", _PLAIN_DDP),
+        (str(workers.zero_sharding) != "none", "--zero-sharding", _PLAIN_DDP),
+        (common.model_parallel_size > 1, "--model-parallel-size", _PLAIN_DDP),
+        (cfg.ema.store_ema and _is_hyperbolic(cfg), "--store-ema", "use `hyper-mt average`, which takes centroids"),
+    ):
+        if given:
+            raise UserError(f"{flag} would lose the manifold or SAM's second pass: {remedy}")
+
+
+def _name(group: Any) -> str | None:
+    return getattr(group, "_name", None)
+
+
+def _is_hyperbolic(cfg: Any) -> bool:
+    return _name(cfg.model) == "hyper_transformer"
+
+
+def _is_riemannian(cfg: Any) -> bool:
+    return _name(cfg.optimizer) in ("rsam", "riemannian_adam")

@@ -1,0 +1,112 @@
+"""`--arch hyper_transformer`: the Lorentz Transformer behind fairseq's interfaces."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from fairseq.models import FairseqEncoderDecoderModel, FairseqIncrementalDecoder, register_model
+from fairseq.models import FairseqEncoder
+from omegaconf import II
+from torch import Tensor
+
+from hyper_mt.errors import UserError
+from hyper_mt.transformer.config import TransformerConfig, setting
+from hyper_mt.transformer.model import Decoder, Encoded, Encoder
+
+Precision: Any = ChoiceEnum(["auto", "fp32", "bf16"])
+
+
+@dataclass
+class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
+    precision: Precision = setting(
+        "auto",
+        "of the matrix products in training; weights and geometry are always fp32. "
+        "auto is bf16 on a CPU with instructions for it, and fp32 elsewhere",
+    )
+    no_compile: bool = setting(False, "train without torch.compile: slower, but starts at once")
+    max_source_positions: int = II("task.max_source_positions")
+    max_target_positions: int = II("task.max_target_positions")
+
+
+class HyperEncoder(FairseqEncoder):
+    def __init__(self, config: TransformerConfig, dictionary: Any) -> None:
+        super().__init__(dictionary)
+        self.stack = Encoder(config, len(dictionary), dictionary.pad())
+
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
+        encoded: Encoded = self.stack(src_tokens)
+        return encoded
+
+    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        return Encoded(*(part.index_select(0, new_order) for part in encoder_out))
+
+    def max_positions(self) -> int:
+        return len(self.stack.embed.positions)
+
+
+class HyperDecoder(FairseqIncrementalDecoder):
+    def __init__(self, config: TransformerConfig, dictionary: Any) -> None:
+        super().__init__(dictionary)
+        self.stack = Decoder(config, len(dictionary), dictionary.pad())
+
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: Encoded,
+        incremental_state: dict[Any, Tensor] | None = None,
+        features_only: bool = False,
+    ) -> tuple[Tensor, None]:
+        points = self.stack(prev_output_tokens, encoder_out, incremental_state)
+        return (points if features_only else self.stack.output(points)), None
+
+    def reorder_incremental_state(self, incremental_state: dict[Any, Tensor], new_order: Tensor) -> None:
+        for layer, key_value in incremental_state.items():
+            incremental_state[layer] = key_value.index_select(0, new_order)
+
+    def max_positions(self) -> int:
+        return len(self.stack.embed.positions)
+
+
+@register_model("hyper_transformer", dataclass=HyperTransformerConfig)
+class HyperTransformer(FairseqEncoderDecoderModel):
+    """HyboNet (Chen et al., 2022), whose word tables are points of the hyperboloid."""
+
+    def __init__(self, cfg: Any, encoder: HyperEncoder, decoder: HyperDecoder) -> None:
+        super().__init__(encoder, decoder)
+        self.precision = str(cfg.precision)
+        self.compiles = not cfg.no_compile
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":
+        config = TransformerConfig.from_settings(dataclasses.asdict(cfg) if dataclasses.is_dataclass(cfg) else cfg)
+        config.check()
+        return cls(cfg, HyperEncoder(config, task.source_dictionary), HyperDecoder(config, task.target_dictionary))
+
+    def forward(
+        self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor, features_only: bool = False
+    ) -> tuple[Tensor, None]:
+        with self.autocast():
+            output: tuple[Tensor, None] = self.decoder(
+                prev_output_tokens, self.encoder(src_tokens), features_only=features_only
+            )
+        return output
+
+    def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+        with self.autocast():
+            losses: tuple[Tensor, Tensor] = self.decoder.stack.loss(points, target, smoothing)
+        return losses
+
+    def autocast(self) -> torch.autocast:
+        """`--precision`. Validation and decoding are always fp32."""
+        device = self.decoder.stack.output.bias.device.type
+        is_faster = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        reduced = self.precision == "bf16" or (self.precision == "auto" and is_faster)
+        return torch.autocast(device, torch.bfloat16, enabled=reduced and self.training)
+
+    def half(self) -> NoReturn:
+        raise UserError(
+            "--fp16 and --bf16 would round the points off the manifold: leave them out "
+            "(in training, use --precision bf16)"
+        )

@@ -1,0 +1,134 @@
+"""`--optimizer riemannian_adam` and `--optimizer rsam`.
+
+fairseq's trainer reduces the gradient, divides it by the update's token count, clips it and
+steps. SAM's second pass goes between dividing and clipping, where the gradient is that of the
+mean loss over all workers and accumulated batches.
+"""
+
+import ast
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
+from fairseq.optim import FairseqOptimizer, register_optimizer
+from omegaconf import II
+from torch import Tensor
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+
+from hyper_mt.errors import UserError
+from hyper_mt.geometry import lorentz
+from hyper_mt.geometry.manifold import Lorentz, manifold_of
+from hyper_mt.optim.adam import RiemannianAdam
+from hyper_mt.optim.sam import RiemannianSAM
+from hyper_mt.transformer.config import setting
+
+
+@dataclass
+class RiemannianAdamConfig(FairseqDataclass):
+    adam_betas: Any = setting((0.9, 0.998), "Adam's betas")
+    adam_eps: float = setting(1e-8, "Adam's epsilon")
+    weight_decay: float = setting(0.0, "decoupled weight decay, on Euclidean parameters")
+    point_lr_scale: float = setting(1.0, "multiplies the points' learning rate; 1 is the paper's")
+    lr: list[float] = II("optimization.lr")
+
+
+@dataclass
+class RiemannianSAMConfig(RiemannianAdamConfig):
+    rho: float = setting(0.05, "how far to ascend before the second pass")
+    rsam_normalize: bool = setting(False, "ascend by rho·g/|g| in place of rho·g")
+
+
+@register_optimizer("riemannian_adam", dataclass=RiemannianAdamConfig)
+class FairseqRiemannianAdam(FairseqOptimizer):
+    def __init__(self, cfg: RiemannianAdamConfig, params: Iterable[Tensor]) -> None:
+        super().__init__(cfg)
+        try:
+            self._optimizer = RiemannianAdam(params, cfg.lr[0], **self.optimizer_config)
+        except (ValueError, SyntaxError, TypeError) as error:
+            raise UserError(f"bad optimizer flag: {error}") from error
+        self.tables = [p for p in self.params if isinstance(manifold_of(p), Lorentz)]
+
+    @property
+    def optimizer_config(self) -> dict[str, Any]:
+        betas = self.cfg.adam_betas
+        return {
+            "betas": tuple(ast.literal_eval(betas) if isinstance(betas, str) else betas),
+            "eps": self.cfg.adam_eps,
+            "weight_decay": self.cfg.weight_decay,
+            "point_lr_scale": self.cfg.point_lr_scale,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: dict[str, Any] | None = None) -> None:
+        """Flags given on resuming win over the saved ones, as --rho and --lr do."""
+        super().load_state_dict(state_dict, {**self.optimizer_config, **(optimizer_overrides or {})})
+
+    def multiply_grads(self, c: float) -> None:
+        torch._foreach_mul_(self._gradients(), c)
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: None = None) -> Tensor:
+        norm = get_total_norm(self._gradients(), foreach=True)
+        if not norm.isfinite():
+            raise UserError(
+                "the gradient is NaN or infinite, so training stopped; the last checkpoint is "
+                "intact. Resume with a lower --lr or --rho, or with --precision fp32"
+            )
+        if max_norm > 0:
+            clip_grads_with_norm_(self.params, max_norm, norm, foreach=True)
+        return norm
+
+    def step(self, closure: None = None) -> None:
+        self._descend()
+        if self.tables:
+            with torch.no_grad():
+                radius = torch.stack([lorentz.radius(table).max() for table in self.tables]).max()
+                drift = torch.stack([lorentz.drift(table).max() for table in self.tables]).max()
+            metrics.log_scalar("radius", radius, weight=0, priority=410, round=3)
+            metrics.log_scalar("off_manifold", drift, weight=0, priority=420)
+
+    def _descend(self) -> None:
+        self.optimizer.step()
+
+    def _gradients(self) -> list[Tensor]:
+        return [p.grad for p in self.params if p.grad is not None]
+
+
+@register_optimizer("rsam", dataclass=RiemannianSAMConfig)
+class FairseqRiemannianSAM(FairseqRiemannianAdam):
+    def __init__(self, cfg: RiemannianSAMConfig, params: Iterable[Tensor]) -> None:
+        super().__init__(cfg, params)
+        if not 0 <= cfg.rho < math.inf:
+            raise UserError(f"--rho must be 0 or more, not {cfg.rho}")
+        self.sam = RiemannianSAM(self.optimizer, cfg.rho, cfg.rsam_normalize)
+        # Set by the trainer for each update: computes that update's gradient again, summed over
+        # its batches and averaged over workers, and returns the loss in the same scale.
+        self.replay: Callable[[], Tensor] | None = None
+        self._ready = False
+
+    def multiply_grads(self, c: float) -> None:
+        super().multiply_grads(c)
+        replay, self.replay = self.replay, None
+        if replay is None:
+            return
+        if self.sam.rho > 0:
+            with self.sam.ascended():
+                loss = replay()
+            super().multiply_grads(c)
+            # In bits and weighted by tokens, like fairseq's own `loss`.
+            metrics.log_scalar("sam_loss", loss * c / math.log(2), weight=1 / c, priority=11, round=3)
+            metrics.log_derived("sam_gap", _gap, priority=12)
+        self._ready = True
+
+    def _descend(self) -> None:
+        if not self._ready:
+            raise RuntimeError("rsam stepped without its second pass: it needs fairseq's own Trainer")
+        self._ready = False
+        self.sam.descend()
+
+
+def _gap(meters: Any) -> float:
+    """How much the loss rises on the way uphill."""
+    return round(float(meters["sam_loss"].avg - meters["loss"].avg), 4) if "loss" in meters else 0.0

@@ -1,0 +1,133 @@
+"""Every change that hyper_mt makes to fairseq's own behaviour, each with its reason."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.data.iterators import EpochBatchIterator
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+from fairseq.tasks import FairseqTask
+from fairseq.trainer import Trainer
+from torch import Tensor
+
+from hyper_mt import compilation
+from hyper_mt.plugin.guards import check_training_flags
+from hyper_mt.plugin.launch import launch
+from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
+from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints, copy_checkpoint, save_checkpoint
+
+Stock = Callable[..., Any]
+
+# Without this, no fairseq checkpoint loads under torch's `weights_only` default.
+allow_fairseq_checkpoints()
+
+
+def _wraps(owner: Any, name: str) -> Callable[[Stock], Stock]:
+    """Replace `owner.name` by the decorated function, which is handed the stock one first."""
+
+    def install(patch: Stock) -> Stock:
+        stock = getattr(owner, name)
+        setattr(owner, name, functools.wraps(stock)(lambda *args, **kw: patch(stock, *args, **kw)))
+        return patch
+
+    return install
+
+
+@_wraps(utils, "import_user_module")
+def _import_once(stock: Stock, args: Any) -> None:
+    """fairseq calls this package "not globally unique" if it came by another path."""
+    if Path(getattr(args, "user_dir", None) or "").name != "hyper_mt":
+        stock(args)
+
+
+@_wraps(distributed_utils, "call_main")
+def _launch(stock: Stock, cfg: Any, main: Stock, **kwargs: Any) -> None:
+    """On CPUs or under torchrun, fairseq may train alone, or exit 0 without training."""
+    if not cfg.optimizer:  # not a training command
+        stock(cfg, main, **kwargs)
+        return
+    check_training_flags(cfg)
+    launch(cfg, main, kwargs, stock)
+
+
+@_wraps(Trainer, "__init__")
+def _guard(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
+    """fairseq-hydra-train and users' own scripts reach the trainer without `call_main`'s check."""
+    check_training_flags(cfg)
+    stock(trainer, cfg, *args, **kwargs)
+
+
+@_wraps(Trainer, "train_step")
+def _train_step(stock: Stock, trainer: Any, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
+    """Give SAM a way to run the update's batches again, and compile what is marked for it."""
+    # At an epoch's ragged end, a worker with [real, dummy] would keep its gradient but lose its
+    # token count. A dummy batch is needed only by a worker that has nothing else.
+    samples = [sample for sample in samples if sample] or samples[:1]
+    if isinstance(trainer.optimizer, FairseqRiemannianSAM):
+        trainer.optimizer.replay = functools.partial(_replay, trainer, samples)
+    with compilation.enabled(getattr(trainer.get_model(), "compiles", False)):
+        return stock(trainer, samples, *args, **kwargs)
+
+
+def _replay(trainer: Any, samples: list[Any]) -> Tensor:
+    """The forward and backward passes of `Trainer.train_step`, with the same dropout masks."""
+    trainer._set_seed()
+    model, workers = trainer.model, trainer.data_parallel_world_size
+    total = torch.zeros((), device=trainer.device)
+    for remaining, sample in zip(reversed(range(len(samples))), samples, strict=True):
+        sample, is_dummy = trainer._prepare_sample(sample)
+        with model.no_sync() if workers > 1 and remaining else contextlib.nullcontext():
+            loss, _, _ = trainer.task.train_step(
+                sample, model, trainer.criterion, trainer.optimizer, trainer.get_num_updates(), is_dummy
+            )
+        total += loss.detach()
+    for module in (model, trainer.criterion):
+        trainer.optimizer.all_reduce_grads(module)
+    if workers > 1:
+        distributed_utils.all_reduce(total, trainer.data_parallel_process_group)
+    return total / workers
+
+
+@_wraps(FairseqTask, "get_batch_iterator")
+def _batch_as_in_first_epoch(stock: Stock, task: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    """A run groups its batches once, by seed + epoch, so a resumed run would group them otherwise."""
+    epoch = kwargs.get("epoch", 1)
+    regroups = kwargs.get("disable_iterator_cache") or kwargs.get("update_epoch_batch_itr")
+    if epoch == 1 or regroups or dataset in task.dataset_to_epoch_iter or not task.can_reuse_epoch_itr(dataset):
+        return stock(task, dataset, *args, **kwargs)
+    iterator = stock(task, dataset, *args, **{**kwargs, "epoch": 1})
+    iterator.epoch = epoch
+    return iterator
+
+
+@_wraps(EpochBatchIterator, "state_dict")
+def _save_worker_count(stock: Stock, iterator: Any) -> dict[str, Any]:
+    """The place in an epoch counts one worker's batches, so it needs the number of workers."""
+    return {**stock(iterator), "num_shards": iterator.num_shards}
+
+
+@_wraps(EpochBatchIterator, "load_state_dict")
+def _resume_on_other_workers(stock: Stock, iterator: Any, state: dict[str, Any]) -> None:
+    """Resuming on more or fewer workers would skip or repeat part of the epoch."""
+    batches = state.get("iterations_in_epoch", 0) * state.get("num_shards", iterator.num_shards)
+    stock(iterator, {**state, "iterations_in_epoch": batches // iterator.num_shards})
+
+
+@_wraps(checkpoint_utils, "torch_persistent_save")
+def _save_whole(stock: Stock, state: Any, filename: str, async_write: bool = False) -> None:
+    """fairseq does not flush to the disk, saves NaN weights, and garbles a full disk's error."""
+    save_checkpoint(state, Path(filename))
+
+
+@_wraps(PathManager, "copy")
+def _copy_whole(stock: Stock, source: str, destination: str, overwrite: bool = False) -> Any:
+    """checkpoint_last.pt is a plain copy, which a kill would truncate."""
+    if not (overwrite and Path(source).is_file()):
+        return stock(source, destination, overwrite)
+    copy_checkpoint(Path(source), Path(destination))
+    return True

@@ -1,0 +1,1 @@
+"""The Lorentz Transformer (HyboNet; Chen et al., 2022) in plain PyTorch."""

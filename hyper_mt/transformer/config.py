@@ -1,0 +1,82 @@
+"""The model's settings, under fairseq's usual names."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Optional
+
+from hyper_mt.errors import UserError
+
+# Beyond this, x₀² passes 1e6 and float32 no longer tells a point from the light cone.
+LARGEST_RADIUS = 8.0
+
+
+def setting(default: Any, description: str) -> Any:
+    """A dataclass field that fairseq turns into a flag with this help text."""
+    return field(default=default, metadata={"help": description})
+
+
+@dataclass
+class TransformerConfig:
+    """The defaults are the IWSLT'14 column of Table 5 in Yun and Yang (2023)."""
+
+    encoder_embed_dim: int = setting(64, "dimension d of the points, counting time")
+    encoder_ffn_embed_dim: int = setting(256, "dimension inside the feed-forward blocks")
+    encoder_attention_heads: int = setting(4, "attention heads")
+    encoder_layers: int = setting(6, "encoder layers")
+    # fairseq's flag parser does not understand `int | None`.
+    decoder_embed_dim: Optional[int] = setting(None, "default: the encoder's")  # noqa: UP045
+    decoder_ffn_embed_dim: Optional[int] = setting(None, "default: the encoder's")  # noqa: UP045
+    decoder_attention_heads: Optional[int] = setting(None, "default: the encoder's")  # noqa: UP045
+    decoder_layers: int = setting(6, "decoder layers")
+    dropout: float = setting(0.0, "dropout before the merge and feed-forward maps")
+    attention_dropout: float = setting(0.1, "dropout before the query, key and value maps")
+    embed_dropout: float = setting(0.1, "dropout before the embedding map")
+    max_radius: float = setting(5.0, "largest distance of a word's point from the origin")
+    max_source_positions: int = 1024
+    max_target_positions: int = 1024
+
+    @staticmethod
+    def from_settings(settings: Any) -> "TransformerConfig":
+        """Pick the model's own settings out of a mapping that may hold others."""
+        return TransformerConfig(**{f.name: settings[f.name] for f in fields(TransformerConfig)})
+
+    @property
+    def encoder(self) -> "Shape":
+        return Shape(self.encoder_embed_dim, self.encoder_ffn_embed_dim, self.encoder_attention_heads)
+
+    @property
+    def decoder(self) -> "Shape":
+        return Shape(
+            self.decoder_embed_dim or self.encoder_embed_dim,
+            self.decoder_ffn_embed_dim or self.encoder_ffn_embed_dim,
+            self.decoder_attention_heads or self.encoder_attention_heads,
+        )
+
+    def check(self) -> None:
+        """Refuse settings from which no model can be built."""
+        for side, shape, layers in (
+            ("encoder", self.encoder, self.encoder_layers),
+            ("decoder", self.decoder, self.decoder_layers),
+        ):
+            if shape.heads < 1 or shape.dim % shape.heads or shape.dim < 2 * shape.heads:
+                raise UserError(
+                    f"--{side}-embed-dim {shape.dim} is not divisible into {shape.heads} heads of "
+                    f"2 or more coordinates: change it or --{side}-attention-heads"
+                )
+            if layers < 1 or shape.ffn_dim < 2:
+                raise UserError(f"--{side}-layers must be 1 or more, --{side}-ffn-embed-dim 2 or more")
+        if not all(0 <= p < 1 for p in (self.dropout, self.attention_dropout, self.embed_dropout)):
+            raise UserError("a dropout rate must be at least 0 and less than 1")
+        if not 0 < self.max_radius <= LARGEST_RADIUS:
+            raise UserError(
+                f"--max-radius must be above 0 and at most {LARGEST_RADIUS:g}, "
+                "beyond which float32 loses the manifold"
+            )
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes of one side's layers."""
+
+    dim: int
+    ffn_dim: int
+    heads: int

@@ -1,0 +1,98 @@
+"""Encoder, decoder and the two together. Batches come first, padded on either side."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hyper_mt.geometry.manifold import Lorentz
+from hyper_mt.nn.attention import Cache
+from hyper_mt.nn.embedding import LorentzEmbedding
+from hyper_mt.nn.layout import Layout, Packed, Padded
+from hyper_mt.nn.output import LorentzOutput
+from hyper_mt.transformer.config import TransformerConfig
+from hyper_mt.transformer.layers import DecoderLayer, EncoderLayer
+
+
+class Encoded(NamedTuple):
+    points: Tensor  # (batch, length, d)
+    is_token: Tensor  # (batch, length)
+
+
+class _Stack(nn.Module):
+    """What both sides share: an embedding, and the choice of a layout."""
+
+    def __init__(self, config: TransformerConfig, vocab_size: int, dim: int, length: int, pad: int) -> None:
+        super().__init__()
+        self.pad = pad
+        manifold = Lorentz(config.max_radius)
+        self.embed = LorentzEmbedding(vocab_size, dim, length, config.embed_dropout, manifold)
+
+    def layout(self, is_token: Tensor) -> Layout:
+        packable = is_token.is_cpu and self.embed.points.dtype == torch.float32
+        return Packed.of(is_token) if packable and self.training else Padded(is_token)
+
+    def positions(self, is_token: Tensor) -> Tensor:
+        """Counted from each sentence's first token, whichever side is padded."""
+        return (is_token.cumsum(1) - 1).clamp_min(0)
+
+
+class Encoder(_Stack):
+    def __init__(self, config: TransformerConfig, vocab_size: int, pad: int) -> None:
+        super().__init__(config, vocab_size, config.encoder.dim, config.max_source_positions, pad)
+        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
+
+    def forward(self, tokens: Tensor) -> Encoded:
+        is_token = tokens != self.pad
+        layout = self.layout(is_token)
+        x = self.embed(layout.arrange(tokens), layout.arrange(self.positions(is_token)))
+        for layer in self.layers:
+            x = layer(x, layout)
+        return Encoded(layout.restore(x), is_token)
+
+
+class Decoder(_Stack):
+    def __init__(self, config: TransformerConfig, vocab_size: int, pad: int) -> None:
+        super().__init__(config, vocab_size, config.decoder.dim, config.max_target_positions, pad)
+        self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
+        self.output = LorentzOutput(self.embed.points)
+
+    def forward(self, tokens: Tensor, source: Encoded, cache: Cache | None = None) -> Tensor:
+        """The points, (batch, length, d), from which `output` predicts each next token.
+
+        With a cache, which starts as an empty dict, call once per position with the whole
+        prefix. Only the last position is computed and returned.
+        """
+        is_token = tokens != self.pad
+        positions = self.positions(is_token)
+        lay_out = self.layout if cache is None else Padded
+        layout, memory_layout = lay_out(is_token), lay_out(source.is_token)
+        if cache is not None:
+            tokens, positions = tokens[:, -1:], positions[:, -1:]
+        x = self.embed(layout.arrange(tokens), layout.arrange(positions))
+        memory = memory_layout.arrange(source.points)
+        for layer in self.layers:
+            x = layer(x, layout, memory, memory_layout, cache)
+        return layout.restore(x)
+
+    def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+        """The summed label-smoothed loss and negative log-likelihood of `forward`'s points."""
+        is_token = target != self.pad
+        layout = self.layout(is_token)
+        x, target = layout.arrange(points).flatten(0, -2), layout.arrange(target).flatten()
+        return self.output.loss(x, target, layout.is_token.flatten(), smoothing)
+
+
+class Transformer(nn.Module):
+    def __init__(
+        self, config: TransformerConfig, source_vocab_size: int, target_vocab_size: int, pad: int = 1
+    ) -> None:
+        super().__init__()
+        config.check()
+        self.encoder = Encoder(config, source_vocab_size, pad)
+        self.decoder = Decoder(config, target_vocab_size, pad)
+
+    def forward(self, source: Tensor, previous: Tensor) -> Tensor:
+        """The logits, (batch, length, vocabulary), of the token after each of `previous`."""
+        logits: Tensor = self.decoder.output(self.decoder(previous, self.encoder(source)))
+        return logits
