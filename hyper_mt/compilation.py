@@ -20,10 +20,6 @@ logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The compiler lays out its loops for the sizes that it first sees. A fixed guess makes
-# the kernels, and so the bits of a resumed run, independent of which batch came first.
-TYPICAL_SIZE = 8192
-
 _active = ContextVar("compiling", default=False)
 
 
@@ -37,8 +33,11 @@ def enabled(on: bool = True) -> Iterator[None]:
         _active.reset(token)
 
 
-def compilable(function: Function) -> Function:
-    """Mark a function for compilation, once for all batch sizes and lengths."""
+def compilable(function: Function, unless: Callable[..., bool] | None = None) -> Function:
+    """Mark a function for compilation, once for all batch sizes and lengths.
+
+    It still runs as written on arguments for which `unless` holds.
+    """
 
     @functools.cache
     def compiled() -> Callable[..., Any]:
@@ -46,7 +45,7 @@ def compilable(function: Function) -> Function:
 
     @functools.wraps(function)
     def dispatch(*args: Any) -> Any:
-        if torch.compiler.is_compiling() or not _active.get():
+        if torch.compiler.is_compiling() or not _active.get() or (unless and unless(*args)):
             return function(*args)
         _mark_varying_sizes(args)
         return compiled()(*args)

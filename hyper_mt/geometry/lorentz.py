@@ -11,8 +11,7 @@ import math
 import torch
 from torch import Tensor
 
-# Squared lengths below this count as zero. Its inverse, and that of its root, fit float32.
-NEGLIGIBLE = 1e-30
+from hyper_mt.constants import NEGLIGIBLE
 
 
 def axis(x: Tensor, index: int) -> Tensor:

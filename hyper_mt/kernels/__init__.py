@@ -1,4 +1,5 @@
-"""Numba kernels for float32 on the CPU, where `torch.compile` leaves too much on the table.
+"""Numba kernels for float32 on the CPU.
 
-They work on NumPy arrays, and each is tested against the PyTorch definition.
+They compute what `nn` defines, and tests hold them to it. torch.compile's code for the same
+layers makes several trips through memory for each `lift`, and keeps twice the activations.
 """

@@ -1,111 +1,127 @@
-"""Dot-product attention over packed sentences, forward and backward.
+"""Lorentz attention over packed sentences, forward and backward.
 
-Queries, keys and values are (rows, heads, head_dim). Weights are held as (keys, queries),
-so that the softmax runs down the rows with one query in each vector lane.
+Queries are (rows, heads, head_dim), keys and values together (rows, 2, heads, head_dim).
+Weights are held as (keys, queries), so that
+ the softmax runs down the rows with one query in each vector lane.
 """
 
-from typing import Any
+import math
 
 import numba
 import numpy as np
 
-from hyper_mt.kernels.matrix import multiply_narrow, multiply_transposed
-from hyper_mt.kernels.simd import LANES, Array, exp, full, kernel, load, maximum, store
+from hyper_mt.kernels.matrix import combine_rows, multiply_narrow, softmax_narrow, space_dot, transpose
+from hyper_mt.kernels.simd import LANES, Array, full, kernel, load, store
+from hyper_mt.kernels.threads import parallel, share
+
+ONE, ZERO = np.float32(1), np.float32(0)
 
 
-def launch(function: Any, threads: int, *args: Any) -> None:
-    """Call `forward` or `backward` on as many threads as torch uses."""
-    threads = min(threads, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    query, key_starts, query_starts = args[0], args[4], args[3]
-    rows = max(np.diff(key_starts).max(), query.shape[2])
-    columns = -(-np.diff(query_starts).max() // LANES) * LANES
-    function(*args, np.zeros((threads, 3, rows, columns), np.float32))
+def scratch_shape(queries: int, keys: int, head_dim: int) -> tuple[int, int, int]:
+    """Room for the weights, their gradient, and one head's queries transposed."""
+    return 3, max(keys, head_dim), -(-queries // LANES) * LANES
 
 
 @kernel
-def _weigh(query: Array, key: Array, weights: Array, causal: bool, scratch: Array) -> None:
-    """weights = softmax(q·k), for one head of one sentence."""
-    multiply_transposed(key, query, weights, scratch)
+def _weigh(query: Array, key: Array, sharpness: float, causal: bool, scratch: Array) -> None:
+    """scratch[0] = softmax(sharpness·⟨q,k⟩), for one head of one sentence."""
+    weights, columns = scratch[0, : len(key), : len(query)], scratch[2, : query.shape[1], : len(query)]
+    transpose(query, columns, sharpness)
+    for i in range(len(query)):
+        columns[0, i] = -columns[0, i]
+    multiply_narrow(key, columns, weights, False)
     if causal:
         for j in range(len(key)):
             for i in range(j):
                 weights[j, i] = -np.inf
-    for i in range(0, len(query), LANES):
-        peak, total = full(-np.inf, LANES), full(0.0, LANES)
-        for j in range(len(key)):
-            peak = maximum(peak, load(weights, j, i, LANES))
-        for j in range(len(key)):
-            odds = exp(load(weights, j, i, LANES) - peak)
-            total += odds
-            store(weights, j, i, odds)
-        inverse = full(1.0, LANES) / total
-        for j in range(len(key)):
-            store(weights, j, i, load(weights, j, i, LANES) * inverse)
+    softmax_narrow(weights, scratch[1])
 
 
 @kernel
-def attend(query: Array, key: Array, value: Array, out: Array, causal: bool, scratch: Array) -> None:
-    """One sentence. `scratch` is (3, max(keys, head_dim), queries rounded up to whole vectors)."""
-    weights = scratch[0, : len(key), : len(query)]
+def attend(
+    query: Array, key_value: Array, sharpness: float, causal: bool, out: Array, inverse_norms: Array,
+    scratch: Array,
+) -> None:
+    """One sentence: centroids of the values in `out`, and the factors that made them of means."""
     for head in range(query.shape[1]):
-        _weigh(query[:, head], key[:, head], weights, causal, scratch[2])
-        multiply_narrow(weights.T, value[:, head], out[:, head])
+        key, value, mean = key_value[:, 0, head], key_value[:, 1, head], out[:, head]
+        _weigh(query[:, head], key, sharpness, causal, scratch)
+        multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
+        for i in range(len(mean)):
+            factor = ONE / math.sqrt(max(mean[i, 0] * mean[i, 0] - space_dot(mean, mean, i), ONE))
+            combine_rows(mean, i, mean, factor, mean, ZERO)
+            inverse_norms[i, head] = factor
 
 
 @kernel
 def _attend_backward(
-    query: Array,
-    key: Array,
-    value: Array,
-    d_out: Array,
-    d_query: Array,
-    d_key: Array,
-    d_value: Array,
-    causal: bool,
-    scratch: Array,
-) -> None:
-    d_scores = scratch[1, : len(key), : len(query)]
-    weights = scratch[0, : len(key), : len(query)]
-    for head in range(query.shape[1]):
-        _weigh(query[:, head], key[:, head], weights, causal, scratch[2])
-        multiply_narrow(weights, d_out[:, head], d_value[:, head])
-        multiply_transposed(value[:, head], d_out[:, head], d_scores, scratch[2])
-        for i in range(0, len(query), LANES):
-            # Through the softmax: w·(g − Σ w·g).
-            mean = full(0.0, LANES)
-            for j in range(len(key)):
-                mean += load(weights, j, i, LANES) * load(d_scores, j, i, LANES)
-            for j in range(len(key)):
-                store(d_scores, j, i, load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - mean))
-        multiply_narrow(d_scores.T, key[:, head], d_query[:, head])
-        multiply_narrow(d_scores, query[:, head], d_key[:, head])
+    inputs: tuple[Array, Array], sharpness: float, causal: bool, outputs: tuple[Array, Array, Array],
+    gradients: tuple[Array, Array], scratch: Array,
+) -> float:
+    """Fill the gradients of query, key and value, and return that of the sharpness."""
+    queries, keys = len(inputs[0]), len(inputs[1])
+    weights, d_scores = scratch[0, :keys, :queries], scratch[1, :keys, :queries]
+    columns = scratch[2, : inputs[0].shape[2], :queries]
+    d_sharpness = ZERO
+    for head in range(inputs[0].shape[1]):
+        query, key, value = inputs[0][:, head], inputs[1][:, 0, head], inputs[1][:, 1, head]
+        out, d_out, inverse_norms = outputs[0][:, head], outputs[1][:, head], outputs[2][:, head]
+        d_query, d_key, d_value = gradients[0][:, head], gradients[1][:, 0, head], gradients[1][:, 1, head]
+        _weigh(query, key, sharpness, causal, scratch)
+
+        # Through the centroid y: (g + (g·y)·flip_time(y))/‖c‖. d_query is free until the end.
+        d_mean = d_query
+        for i in range(queries):
+            along = (space_dot(d_out, out, i) + d_out[i, 0] * out[i, 0]) * inverse_norms[i]
+            combine_rows(d_mean, i, d_out, inverse_norms[i], out, along)
+            d_mean[i, 0] = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
+        multiply_narrow(weights, d_mean, d_value, False)
+        transpose(d_mean, columns, sharpness)
+        multiply_narrow(value, columns, d_scores, False)
+
+        # Through the softmax: w·(g − Σ w·g).
+        for i in range(0, queries, LANES):
+            expected = full(0.0, LANES)
+            for j in range(keys):
+                expected += load(weights, j, i, LANES) * load(d_scores, j, i, LANES)
+            for j in range(keys):
+                store(d_scores, j, i, load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - expected))
+
+        multiply_narrow(d_scores.T, key, d_query, False)
+        multiply_narrow(d_scores, query, d_key, False)
+        for j in range(keys):
+            d_key[j, 0] = -d_key[j, 0]
+        for i in range(queries):
+            d_sharpness += space_dot(d_query, query, i) - d_query[i, 0] * query[i, 0]
+            d_query[i, 0] = -d_query[i, 0]
+    return d_sharpness / sharpness  # type: ignore[return-value]
 
 
-@numba.njit(cache=True, parallel=True)
+@parallel
 def forward(
-    query: Array, key: Array, value: Array, query_starts: Array, key_starts: Array, out: Array, causal: bool, scratch: Array
+    query: Array, key_value: Array, query_starts: Array, key_starts: Array, sharpness: float, causal: bool,
+    out: Array, inverse_norms: Array, scratch: Array,
 ) -> None:
-    for n in numba.prange(len(query_starts) - 1):
-        q, k = slice(query_starts[n], query_starts[n + 1]), slice(key_starts[n], key_starts[n + 1])
-        attend(query[q], key[k], value[k], out[q], causal, scratch[numba.get_thread_id()])
+    sentences, threads = len(query_starts) - 1, len(scratch)
+    for thread in numba.prange(threads):
+        first, last = share(sentences, np.int64(thread), threads)
+        for n in range(first, last):
+            q, k = slice(query_starts[n], query_starts[n + 1]), slice(key_starts[n], key_starts[n + 1])
+            attend(query[q], key_value[k], sharpness, causal, out[q], inverse_norms[q], scratch[thread])
 
 
-@numba.njit(cache=True, parallel=True)
+@parallel
 def backward(
-    query: Array,
-    key: Array,
-    value: Array,
-    query_starts: Array,
-    key_starts: Array,
-    d_out: Array,
-    d_query: Array,
-    d_key: Array,
-    d_value: Array,
-    causal: bool,
+    query: Array, key_value: Array, query_starts: Array, key_starts: Array, sharpness: float, causal: bool,
+    out: Array, inverse_norms: Array, d_out: Array, d_query: Array, d_key_value: Array, d_sharpness: Array,
     scratch: Array,
 ) -> None:
-    for n in numba.prange(len(query_starts) - 1):
-        q, k = slice(query_starts[n], query_starts[n + 1]), slice(key_starts[n], key_starts[n + 1])
-        own = scratch[numba.get_thread_id()]
-        _attend_backward(query[q], key[k], value[k], d_out[q], d_query[q], d_key[k], d_value[k], causal, own)
+    """`d_sharpness` gets one term for each sentence."""
+    sentences, threads = len(query_starts) - 1, len(scratch)
+    for thread in numba.prange(threads):
+        first, last = share(sentences, np.int64(thread), threads)
+        for n in range(first, last):
+            q, k = slice(query_starts[n], query_starts[n + 1]), slice(key_starts[n], key_starts[n + 1])
+            inputs, outputs = (query[q], key_value[k]), (out[q], d_out[q], inverse_norms[q])
+            gradients = d_query[q], d_key_value[k]
+            d_sharpness[n] = _attend_backward(inputs, sharpness, causal, outputs, gradients, scratch[thread])

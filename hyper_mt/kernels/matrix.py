@@ -1,13 +1,18 @@
-"""Products of small matrices, for which a BLAS call costs more than the arithmetic."""
+"""Small matrices that sit in cache, where a BLAS call would cost more than the arithmetic.
+
+Rows are contiguous, except in the first factor of a product.
+"""
 
 from collections.abc import Callable
 
-from hyper_mt.kernels.simd import LANES, Array, full, kernel, load, store
+import numpy as np
+
+from hyper_mt.kernels.simd import LANES, WIDE, Array, exp, full, kernel, load, maximum, store, total
 
 
-def _product(lanes: int) -> Callable[[Array, Array, Array], None]:
-    def multiply(a: Array, b: Array, out: Array) -> None:
-        """out = a·b. The rows of b and out are contiguous; a may have any strides."""
+def _product(lanes: int) -> Callable[[Array, Array, Array, bool], None]:
+    def multiply(a: Array, b: Array, out: Array, add: bool) -> None:
+        """out = a·b, or out += a·b."""
         last = len(a) - 1
         for column in range(0, b.shape[1], lanes):
             for i0 in range(0, len(a), 4):
@@ -20,6 +25,11 @@ def _product(lanes: int) -> Callable[[Array, Array, Array], None]:
                     sum1 += row * a[i1, k]
                     sum2 += row * a[i2, k]
                     sum3 += row * a[i3, k]
+                if add:
+                    sum0 += load(out, i0, column, lanes)
+                    sum1 += load(out, i1, column, lanes)
+                    sum2 += load(out, i2, column, lanes)
+                    sum3 += load(out, i3, column, lanes)
                 store(out, i0, column, sum0)
                 store(out, i1, column, sum1)
                 store(out, i2, column, sum2)
@@ -28,14 +38,55 @@ def _product(lanes: int) -> Callable[[Array, Array, Array], None]:
     return multiply
 
 
-multiply_narrow = kernel(_product(LANES))
-multiply_wide = kernel(_product(4 * LANES))
+_MATRICES = "void(float32[:, :], float32[:, :], float32[:, :], boolean)"
+multiply_narrow = kernel(_product(LANES), _MATRICES)
+multiply = kernel(_product(WIDE), _MATRICES)
 
 
 @kernel
-def multiply_transposed(a: Array, b: Array, out: Array, scratch: Array) -> None:
-    """out = a·bᵀ. `scratch` has room for bᵀ."""
-    for i in range(b.shape[0]):
-        for j in range(b.shape[1]):
-            scratch[j, i] = b[i, j]
-    multiply_narrow(a, scratch[: b.shape[1], : b.shape[0]], out)
+def transpose(matrix: Array, out: Array, factor: float) -> None:
+    """out = factor·matrixᵀ."""
+    for j in range(matrix.shape[1]):
+        for i in range(matrix.shape[0]):
+            out[j, i] = factor * matrix[i, j]
+
+
+@kernel
+def space_dot(a: Array, b: Array, row: int) -> float:
+    """The dot product of a[row] and b[row] without their first, time, coordinates."""
+    sums = full(0.0, LANES)
+    for column in range(1, a.shape[1], LANES):
+        sums += load(a, row, column, LANES) * load(b, row, column, LANES)
+    result: float = total(sums)
+    return result
+
+
+@kernel
+def combine_rows(out: Array, row: int, a: Array, times_a: float, b: Array, times_b: float) -> None:
+    """out[row] = times_a·a[row] + times_b·b[row]."""
+    for column in range(0, out.shape[1], LANES):
+        store(out, row, column, load(a, row, column, LANES) * times_a + load(b, row, column, LANES) * times_b)
+
+
+def _softmax(lanes: int) -> Callable[[Array, Array], None]:
+    def softmax(scores: Array, statistics: Array) -> None:
+        """Softmax down each column, in place. logsumexp is statistics[0] + log(statistics[1])."""
+        for column in range(0, scores.shape[1], lanes):
+            peak, sums = full(-np.inf, lanes), full(0.0, lanes)
+            for row in range(len(scores)):
+                peak = maximum(peak, load(scores, row, column, lanes))
+            for row in range(len(scores)):
+                odds = exp(load(scores, row, column, lanes) - peak)
+                sums += odds
+                store(scores, row, column, odds)
+            inverse = full(1.0, lanes) / sums
+            for row in range(len(scores)):
+                store(scores, row, column, load(scores, row, column, lanes) * inverse)
+            store(statistics, 0, column, peak)
+            store(statistics, 1, column, sums)
+
+    return softmax
+
+
+softmax_narrow = kernel(_softmax(LANES))
+softmax = kernel(_softmax(WIDE))

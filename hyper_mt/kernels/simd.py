@@ -15,16 +15,18 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+WIDE = 4 * LANES
 
 Array = np.ndarray[Any, Any]
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that allocates nothing, so that its array views need no counting."""
+def kernel(function: Callable[..., Any], signature: str | None = None) -> Any:
+    """Compile a function for other kernels to call. It allocates nothing, so views are free."""
     options = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
-    return numba.njit(function, cache=True, nogil=True, _nrt=False, **options)
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(signature, cache=True, _nrt=False, **options, **wrappers)(function)
 
 
 class Vector(types.Type):
@@ -125,6 +127,17 @@ _define_operator((operator.mul,), "fmul")
 _define_operator((operator.truediv,), "fdiv")
 
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"vector.reduce.fadd.v{vector.lanes}f32"
+        return _call(builder, name, _FLOAT, _FLOAT(-0.0), args[0], fastmath=["reassoc"])
+
+    return types.float32(vector), generate
 
 
 def _emit_times_power_of_two(builder: Any, vector: Any, exponent: Any) -> Any:

@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hyper_mt.geometry.lorentz import centroid, flip_time
 from hyper_mt.nn.layout import Layout
 from hyper_mt.nn.linear import LorentzLinear
 
@@ -22,6 +21,9 @@ class _Attention(nn.Module):
         self.temperature = nn.Parameter(torch.tensor(math.sqrt(dim)))
         self.merge = LorentzLinear(dim, dim, dropout, bias=False, time_stride=dim // heads)
 
+    def sharpness(self) -> Tensor:
+        return 2 / self.temperature
+
     def _projection(self, in_dim: int, dim: int, maps: int, dropout: float) -> LorentzLinear:
         heads = self.heads
         return LorentzLinear(in_dim, dim, dropout, maps=maps, heads=heads, time_stride=dim // heads)
@@ -29,10 +31,10 @@ class _Attention(nn.Module):
     def _attend(
         self, x: Tensor, query: Tensor, key_value: Tensor, queries: Layout, keys: Layout, causal: bool
     ) -> Tensor:
-        query = flip_time(query.unflatten(-1, (self.heads, -1))) * (2 / self.temperature)
-        key, value = key_value.unflatten(-1, (2, self.heads, -1)).unbind(-3)
-        mean = queries.attend(query, key, value, keys, causal)  # type: ignore[arg-type]
-        merged: Tensor = self.merge(centroid(mean).flatten(-2), x)
+        query = query.unflatten(-1, (self.heads, -1))
+        key_value = key_value.unflatten(-1, (2, self.heads, -1))
+        heads = queries.attend(query, key_value, keys, self.sharpness(), causal)
+        merged: Tensor = self.merge(heads.flatten(-2), x)
         return merged
 
 

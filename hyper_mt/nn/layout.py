@@ -1,7 +1,7 @@
 """The two ways in which a batch of sentences is laid out for the layers.
 
-Only attention needs to know where a sentence ends, so each layout brings its own dot-product
-attention, and all other layers work on (..., d).
+Only attention needs to know where a sentence ends, so each layout brings its own `attend`,
+and all other layers work on (..., d).
 """
 
 from typing import NamedTuple
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hyper_mt.nn.packed_attention import packed_attention
+from hyper_mt.geometry.lorentz import centroid, flip_time
+from hyper_mt.kernels import autograd as kernels
 
 
 class Padded(NamedTuple):
@@ -24,56 +25,53 @@ class Padded(NamedTuple):
     def restore(self, rows: Tensor) -> Tensor:
         return rows
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, keys: "Padded", causal: bool) -> Tensor:
-        """softmax(q·k)·v over tensors of shape (batch, length, heads, head_dim)."""
+    def attend(self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool) -> Tensor:
+        """For each head, the centroid of the values under softmax(sharpness·⟨q,k⟩).
+
+        Args:
+            query: (batch, queries, heads, head_dim), and so is the result.
+            key_value: (batch, keys, 2, heads, head_dim).
+        """
         visible = keys.is_token[:, None, None, :]
         if causal:
             # The queries are the last positions: earlier keys come from the decoder's cache.
-            positions = torch.arange(key.shape[1], device=key.device)
+            positions = torch.arange(key_value.shape[1], device=query.device)
             visible = visible & (positions <= positions[-query.shape[1] :, None])
-        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-        # q·k is a small difference of large numbers, which reduced precision would lose.
+        query = (sharpness * flip_time(query)).transpose(1, 2)
+        key, value = key_value.permute(2, 0, 3, 1, 4)
+        # ⟨q,k⟩ is a small difference of large numbers, which reduced precision would lose.
         with torch.autocast(query.device.type, enabled=False):
             mean = functional.scaled_dot_product_attention(query, key, value, visible, scale=1.0)
-        return mean.transpose(1, 2)
+        return centroid(mean.transpose(1, 2))
 
 
-class Packed(NamedTuple):
-    """(rows, ...), sentence after sentence without padding: for float32 on the CPU."""
+class Packed:
+    """(rows, ...), sentence after sentence without padding: for the CPU kernels."""
 
-    is_token: Tensor  # (rows,): False for the few rows that round their number up
-    starts: Tensor  # (batch + 1,): each sentence's first row, then the number of tokens
-    place_of_row: Tensor  # (rows,): an index into the flattened batch
-    row_of_place: Tensor  # (batch, length)
-
-    @classmethod
-    def of(cls, is_token: Tensor) -> "Packed":
-        places = is_token.flatten().nonzero()[:, 0]
-        rows = round_up(len(places))
-        return cls(
-            is_token=torch.arange(rows) < len(places),
-            starts=functional.pad(is_token.sum(1).cumsum(0), (1, 0)),
-            place_of_row=functional.pad(places, (0, rows - len(places))),
-            row_of_place=(is_token.flatten().cumsum(0) - 1).clamp_min(0).view_as(is_token),
-        )
+    def __init__(self, is_token: Tensor) -> None:
+        self.is_token = is_token
+        self.places = is_token.flatten().nonzero()[:, 0]
+        self.starts = functional.pad(is_token.sum(1).cumsum(0), (1, 0)).numpy()
 
     def arrange(self, batch: Tensor) -> Tensor:
-        return batch.flatten(0, 1).index_select(0, self.place_of_row)
+        return batch.flatten(0, 1).index_select(0, self.places)
 
     def restore(self, rows: Tensor) -> Tensor:
-        """Back to (batch, length, d), with copies of a neighbour in place of padding."""
-        return functional.embedding(self.row_of_place, rows)
+        """Back to (batch, length, d), with zeros for padding."""
+        batch = rows.new_zeros(self.is_token.numel(), rows.shape[1])
+        return batch.index_copy_(0, self.places, rows).unflatten(0, self.is_token.shape)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, keys: "Packed", causal: bool) -> Tensor:
-        """softmax(q·k)·v over tensors of shape (rows, heads, head_dim)."""
-        mean: Tensor = packed_attention(query, key, value, self.starts, keys.starts, causal)
-        return mean
+    def attend(self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool) -> Tensor:
+        """`Padded.attend`, with one dimension of rows in place of batch and length."""
+        assert isinstance(keys, Packed)
+        starts = self.starts, keys.starts
+        centroids: Tensor = kernels.Attention.apply(query, key_value, sharpness, starts, causal)
+        return centroids
 
 
 Layout = Padded | Packed
 
 
-def round_up(size: int) -> int:
-    """The next of 16 sizes per octave: matrix libraries build a kernel for each shape they meet."""
-    step = 1 << max(size.bit_length() - 5, 3)
-    return -(-size // step) * step
+def choose_layout(is_token: Tensor, weight: Tensor) -> Layout:
+    """The fastest layout for a model that has weights like this one."""
+    return Packed(is_token) if kernels.applies_to(weight) else Padded(is_token)

@@ -5,11 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyper_mt.geometry.lorentz import NEGLIGIBLE, axis, dot, with_time
-
-MIN_TIME = 1.1
-# Coordinates are cut to this size, so that the sum of their squares fits float32.
-MAX_COORDINATE = 1e17
+from hyper_mt.constants import MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
+from hyper_mt.geometry.lorentz import axis, dot, with_time
 
 
 def lift(z: Tensor, scale: Tensor) -> Tensor:

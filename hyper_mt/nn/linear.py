@@ -1,10 +1,13 @@
 """The linear layer of a fully hyperbolic network."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hyper_mt.nn.dropout import dropout
+from hyper_mt.kernels import autograd as kernels
+from hyper_mt.kernels.linear import Gate
+from hyper_mt.nn.dropout import draw_keys, dropout, threshold
 from hyper_mt.nn.lift import lift
 
 INITIAL_WEIGHT = 0.02
@@ -18,6 +21,7 @@ class LorentzLinear(nn.Module):
         maps: how many such layers read the same input. They share one dropout mask and one
             matrix product; each has its own W, b and scale.
         heads: into how many points each map's output is cut, each lifted on its own.
+        rectify: apply relu to x first.
         time_stride: the distance between the input's time coordinates, whose weights start
             at zero. By default there is one.
     """
@@ -31,11 +35,13 @@ class LorentzLinear(nn.Module):
         maps: int = 1,
         heads: int = 1,
         bias: bool = True,
+        rectify: bool = False,
         time_stride: int | None = None,
     ) -> None:
         super().__init__()
         self.dropout = dropout
         self.heads = heads
+        self.rectify = rectify
         weight = torch.empty(maps * out_dim, in_dim).uniform_(-INITIAL_WEIGHT, INITIAL_WEIGHT)
         weight[:, :: time_stride or in_dim] = 0
         self.weight = nn.Parameter(weight)
@@ -44,12 +50,29 @@ class LorentzLinear(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """(..., in_dim) → (..., maps·out_dim), a row of maps·heads points."""
+        rate = self.dropout if self.training else 0.0
+        if kernels.applies_to(self.weight):
+            return self._by_kernel(x, residual, rate)
         # Autocast may round this product, but nothing after it.
-        z = functional.linear(dropout(x, self.dropout if self.training else 0), self.weight)
+        z = functional.linear(dropout(x.relu() if self.rectify else x, rate), self.weight)
         z = z.to(self.weight.dtype)
         if self.bias is not None:
             z = z + self.bias
         if residual is not None:
             z = z + residual
-        scale = self.log_scale.exp().repeat_interleave(self.heads)[:, None]
+        scale = self.scale()[:, None]
         return lift(z.unflatten(-1, (len(scale), -1)), scale).flatten(-2)
+
+    def scale(self) -> Tensor:
+        """`lift`'s scale for each point of the output."""
+        return self.log_scale.exp()[:, None].expand(-1, self.heads).flatten()
+
+    def _by_kernel(self, x: Tensor, residual: Tensor | None, rate: float) -> Tensor:
+        if x.dim() != 2:
+            residual = None if residual is None else residual.reshape(-1, residual.shape[-1])
+            return self._by_kernel(x.reshape(-1, x.shape[-1]), residual, rate).view(*x.shape[:-1], -1)
+        keys = [k.numpy() for k in draw_keys(x)] if rate else [np.zeros(n, np.int32) for n in x.shape]
+        floor = np.float32(0 if self.rectify else -np.inf)
+        gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
+        y: Tensor = kernels.Linear.apply(x, self.weight, self.bias, self.scale().contiguous(), residual, gate)
+        return y

@@ -23,9 +23,9 @@ class LorentzOutput(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             return functional.linear(*self._as_linear(x))
 
-    def loss(self, x: Tensor, target: Tensor, counted: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    def loss(self, x: Tensor, target: Tensor, pad: int, smoothing: float) -> tuple[Tensor, Tensor]:
         """The label-smoothed loss and the negative log-likelihood, without all logits at once."""
-        return linear_cross_entropy(*self._as_linear(x), target, counted, smoothing)
+        return linear_cross_entropy(*self._as_linear(x), target, pad, smoothing)
 
     def _as_linear(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return 2 * flip_time(x), self.points, self.bias + 2

@@ -15,15 +15,13 @@ from hyper_mt.errors import UserError
 from hyper_mt.transformer.config import TransformerConfig, setting
 from hyper_mt.transformer.model import Decoder, Encoded, Encoder
 
-Precision: Any = ChoiceEnum(["auto", "fp32", "bf16"])
+Precision: Any = ChoiceEnum(["fp32", "bf16"])
 
 
 @dataclass
 class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
     precision: Precision = setting(
-        "auto",
-        "of the matrix products in training; weights and geometry are always fp32. "
-        "auto is bf16 on a CPU with instructions for it, and fp32 elsewhere",
+        "fp32", "of the layers' matrix products in training; weights and geometry are always fp32"
     )
     no_compile: bool = setting(False, "train without torch.compile: slower, but starts at once")
     max_source_positions: int = II("task.max_source_positions")
@@ -101,9 +99,7 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def autocast(self) -> torch.autocast:
         """`--precision`. Validation and decoding are always fp32."""
         device = self.decoder.stack.output.bias.device.type
-        is_faster = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        reduced = self.precision == "bf16" or (self.precision == "auto" and is_faster)
-        return torch.autocast(device, torch.bfloat16, enabled=reduced and self.training)
+        return torch.autocast(device, torch.bfloat16, enabled=self.precision == "bf16" and self.training)
 
     def half(self) -> NoReturn:
         raise UserError(

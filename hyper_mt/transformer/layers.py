@@ -1,12 +1,18 @@
 """One layer of each side. There is no layer normalisation: `lift` bounds every point."""
 
+import functools
+
 from torch import Tensor, nn
 
 from hyper_mt.compilation import compilable
 from hyper_mt.nn.attention import Cache, CrossAttention, SelfAttention
-from hyper_mt.nn.layout import Layout
+from hyper_mt.nn.layout import Layout, Packed
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.transformer.config import Shape, TransformerConfig
+
+
+# Packed sentences go through the CPU kernels, which are compiled already.
+compilable_block = functools.partial(compilable, unless=lambda _, x, layout, *rest: isinstance(layout, Packed))
 
 
 class FeedForward(nn.Module):
@@ -15,11 +21,10 @@ class FeedForward(nn.Module):
     def __init__(self, shape: Shape, dropout: float) -> None:
         super().__init__()
         self.up = LorentzLinear(shape.dim, shape.ffn_dim, dropout)
-        self.down = LorentzLinear(shape.ffn_dim, shape.dim, dropout)
+        self.down = LorentzLinear(shape.ffn_dim, shape.dim, dropout, rectify=True)
 
-    @compilable
     def forward(self, x: Tensor) -> Tensor:
-        x = self.down(self.up(x).relu(), x)
+        x = self.down(self.up(x), x)
         return x
 
 
@@ -30,7 +35,7 @@ class EncoderLayer(nn.Module):
         self.self_attention = SelfAttention(shape.dim, shape.heads, *rates, causal=False)
         self.feed_forward = FeedForward(shape, config.dropout)
 
-    @compilable
+    @compilable_block
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         x = self.self_attention(x, layout)
         x = self.feed_forward(x)
@@ -45,7 +50,7 @@ class DecoderLayer(nn.Module):
         self.cross_attention = CrossAttention(shape.dim, config.encoder.dim, shape.heads, *rates)
         self.feed_forward = FeedForward(shape, config.dropout)
 
-    @compilable
+    @compilable_block
     def forward(
         self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout, cache: Cache | None
     ) -> Tensor:

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.nn.attention import Cache
 from hyper_mt.nn.embedding import LorentzEmbedding
-from hyper_mt.nn.layout import Layout, Packed, Padded
+from hyper_mt.nn.layout import Layout, Padded, choose_layout
 from hyper_mt.nn.output import LorentzOutput
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.layers import DecoderLayer, EncoderLayer
@@ -29,8 +28,7 @@ class _Stack(nn.Module):
         self.embed = LorentzEmbedding(vocab_size, dim, length, config.embed_dropout, manifold)
 
     def layout(self, is_token: Tensor) -> Layout:
-        packable = is_token.is_cpu and self.embed.points.dtype == torch.float32
-        return Packed.of(is_token) if packable and self.training else Padded(is_token)
+        return choose_layout(is_token, self.embed.positions)
 
     def positions(self, is_token: Tensor) -> Tensor:
         """Counted from each sentence's first token, whichever side is padded."""
@@ -77,10 +75,9 @@ class Decoder(_Stack):
 
     def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
         """The summed label-smoothed loss and negative log-likelihood of `forward`'s points."""
-        is_token = target != self.pad
-        layout = self.layout(is_token)
+        layout = self.layout(target != self.pad)
         x, target = layout.arrange(points).flatten(0, -2), layout.arrange(target).flatten()
-        return self.output.loss(x, target, layout.is_token.flatten(), smoothing)
+        return self.output.loss(x, target, self.pad, smoothing)
 
 
 class Transformer(nn.Module):

@@ -1,0 +1,10 @@
+"""Numbers that the PyTorch definitions and the CPU kernels must agree on."""
+
+# Squared lengths below this count as zero. Its inverse, and that of its root, fit float32.
+NEGLIGIBLE = 1e-30
+# `lift` cuts coordinates to this size, so that the sum of their squares fits float32.
+MAX_COORDINATE = 1e17
+# The smallest x₀ that `lift` gives.
+MIN_TIME = 1.1
+# An odd multiplier that spreads the bits of dropout's hash.
+HASH_MIXER = 0x7FEB352D

@@ -1,0 +1,31 @@
+"""Running a kernel on torch's threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+
+from hyper_mt.kernels.simd import kernel
+
+
+def parallel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point whose `prange` gives each thread a fixed share, so sums repeat."""
+    return numba.njit(function, cache=True, parallel=True)
+
+
+@kernel
+def share(count: int, thread: int, threads: int) -> tuple[int, int]:
+    """Where one thread's part of `count` items starts and stops."""
+    return count * thread // threads, count * (thread + 1) // threads
+
+
+def use_torch_threads() -> int:
+    """Make Numba use as many threads as torch, and return that number."""
+    wanted = torch.get_num_threads()
+    threads: int = min(wanted, numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(threads)
+    if torch.get_num_threads() != wanted:
+        # The two share OpenMP's pool, which Numba resizes when it starts.
+        torch.set_num_threads(wanted)
+    return threads
