@@ -10,7 +10,7 @@ import math
 import numba
 import numpy as np
 
-from hyper_mt.kernels.matrix import combine_rows, multiply_narrow, softmax_narrow, space_dot, transpose
+from hyper_mt.kernels.matrix import multiply_narrow, set_point, softmax_narrow, space_dot, transpose
 from hyper_mt.kernels.simd import LANES, Array, full, kernel, load, store
 from hyper_mt.kernels.threads import parallel, share
 
@@ -49,7 +49,7 @@ def attend(
         multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
         for i in range(len(mean)):
             factor = ONE / math.sqrt(max(mean[i, 0] * mean[i, 0] - space_dot(mean, mean, i), ONE))
-            combine_rows(mean, i, mean, factor, mean, ZERO)
+            set_point(mean, i, factor * mean[i, 0], mean, factor, mean, ZERO)
             inverse_norms[i, head] = factor
 
 
@@ -73,8 +73,8 @@ def _attend_backward(
         d_mean = d_query
         for i in range(queries):
             along = (space_dot(d_out, out, i) + d_out[i, 0] * out[i, 0]) * inverse_norms[i]
-            combine_rows(d_mean, i, d_out, inverse_norms[i], out, along)
-            d_mean[i, 0] = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
+            d_time = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
+            set_point(d_mean, i, d_time, d_out, inverse_norms[i], out, along)
         multiply_narrow(weights, d_mean, d_value, False)
         transpose(d_mean, columns, sharpness)
         multiply_narrow(value, columns, d_scores, False)

@@ -42,7 +42,7 @@ class Linear(torch.autograd.Function):
         ctx.gate, ctx.has_bias, ctx.has_residual = gate, bias is not None, residual is not None
         bias = _zeros(outputs) if bias is None else bias
         residual = _empty(0, outputs) if residual is None else residual.contiguous()
-        y, polar = _empty(len(x), outputs), _empty(len(x), len(scale), 2)
+        y, polar = _empty(len(x), outputs), _empty(2, len(x) * len(scale))
         scratch = _empty(use_torch_threads(), linear.TILE, inputs)
         linear.forward(*_arrays(x), gate, *_arrays(weight.T.contiguous(), bias, scale, residual, y, polar, scratch))
         ctx.save_for_backward(x, weight, scale, y, polar)

@@ -7,12 +7,12 @@ import numba
 import numpy as np
 
 from hyper_mt.constants import HASH_MIXER, MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
-from hyper_mt.kernels.matrix import combine_rows, multiply, space_dot
-from hyper_mt.kernels.simd import Array, kernel
+from hyper_mt.kernels.matrix import multiply, set_point, space_dot
+from hyper_mt.kernels.simd import LANES, Array, exp, full, kernel, load, store
 from hyper_mt.kernels.threads import parallel, share
 
 TILE = 64
-ONE = np.float32(1)
+ONE, ZERO = np.float32(1), np.float32(0)
 
 
 class Gate(NamedTuple):
@@ -34,43 +34,45 @@ def _pass_gate(gate: Gate, first_row: int, x: Array, values: Array, out: Array) 
             bits = np.int32((row_key ^ gate.column_keys[j]) * HASH_MIXER)
             bits = np.int32((bits ^ (bits >> 15)) * (gate.column_keys[j] | 1))
             closed = (bits < gate.threshold) | (x[i, j] <= gate.floor)
-            out[i, j] = np.float32(0) if closed else values[i, j] * gate.boost
+            out[i, j] = ZERO if closed else values[i, j] * gate.boost
 
 
 @kernel
-def _lift(z: Array, scale: float, polar: Array) -> None:
-    """Lift each row in place, and note its sigmoid(z₀) and 1/‖z̄‖ in `polar`."""
+def _lift(z: Array, scale: Array, polar: Array) -> None:
+    """Lift z, (rows·heads, d), in place. Notes each point's sigmoid(z₀) and 1/‖z̄‖ in `polar`."""
     for i in range(len(z)):
         squared_norm = space_dot(z, z, i)
-        if squared_norm > MAX_COORDINATE**2:
+        if squared_norm > np.float32(MAX_COORDINATE**2):
             for j in range(1, z.shape[1]):
                 z[i, j] = min(max(z[i, j], -MAX_COORDINATE), MAX_COORDINATE)
             squared_norm = space_dot(z, z, i)
-        polar[i, 0] = ONE / (ONE + math.exp(-z[i, 0]))
-        polar[i, 1] = np.float32(0) if squared_norm < NEGLIGIBLE else ONE / math.sqrt(squared_norm)
-    for i in range(len(z)):
-        time = polar[i, 0] * scale + np.float32(MIN_TIME)
-        length = math.sqrt(time * time - ONE)
-        combine_rows(z, i, z, length * polar[i, 1], z, np.float32(0))
-        z[i, 0] = time
-        if polar[i, 1] == 0:
-            z[i, 1] = length
+        polar[0, i] = min(-z[i, 0], np.float32(80))
+        polar[1, i] = ZERO if squared_norm < np.float32(NEGLIGIBLE) else ONE / math.sqrt(squared_norm)
+    for i in range(0, len(z), LANES):
+        store(polar, 0, i, full(1.0, LANES) / (exp(load(polar, 0, i, LANES)) + 1.0))
+    for first in range(0, len(z), len(scale)):
+        for head in range(len(scale)):
+            i = first + head
+            time = polar[0, i] * scale[head] + np.float32(MIN_TIME)
+            length = math.sqrt(time * time - ONE)
+            set_point(z, i, time, z, length * polar[1, i], z, ZERO)
+            if polar[1, i] == 0:
+                z[i, 1] = length
 
 
 @kernel
-def _lift_backward(y: Array, d_y: Array, d_z: Array, scale: float, polar: Array) -> float:
-    """Fill d_z from the lifted points y, and return the gradient of the scale."""
-    d_scale = np.float32(0)
-    for i in range(len(y)):
-        gate, inverse_norm, time = polar[i, 0], polar[i, 1], y[i, 0]
-        squared_length = time * time - ONE
-        along = space_dot(d_y, y, i) / squared_length if inverse_norm else np.float32(0)
-        stretch = math.sqrt(squared_length) * inverse_norm
-        combine_rows(d_z, i, d_y, stretch, y, -along * stretch)
-        d_time = d_y[i, 0] + along * time
-        d_z[i, 0] = d_time * scale * gate * (ONE - gate)
-        d_scale += d_time * gate
-    return d_scale  # type: ignore[return-value]
+def _lift_backward(y: Array, d_y: Array, scale: Array, polar: Array, d_z: Array, d_scale: Array) -> None:
+    """Fill d_z from the lifted points y, and add to the gradient of the scale."""
+    for first in range(0, len(y), len(scale)):
+        for head in range(len(scale)):
+            i = first + head
+            gate, inverse_norm, time = polar[0, i], polar[1, i], y[i, 0]
+            squared_length = time * time - ONE
+            along = space_dot(d_y, y, i) / squared_length if inverse_norm else ZERO
+            stretch = math.sqrt(squared_length) * inverse_norm
+            d_time = d_y[i, 0] + along * time
+            set_point(d_z, i, d_time * scale[head] * gate * (ONE - gate), d_y, stretch, y, -along * stretch)
+            d_scale[head] += d_time * gate
 
 
 @kernel
@@ -84,9 +86,8 @@ def project(x: Array, transposed: Array, bias: Array, scale: Array, residual: Ar
             for j in range(len(bias)):
                 out[i, j] = bias[j]
     multiply(x, transposed, out, True)
-    width = len(bias) // len(scale)
-    for head in range(len(scale)):
-        _lift(out[:, head * width : (head + 1) * width], scale[head], polar[:, head])
+    points = len(out) * len(scale)
+    _lift(out.reshape((points, len(bias) // len(scale))), scale, polar[:, :points])
 
 
 @kernel
@@ -105,7 +106,7 @@ def _forward(
         if not _is_open(gate):
             inputs = scratch[: len(inputs)]
             _pass_gate(gate, first, x[tile], x[tile], inputs)
-        project(inputs, transposed, bias, scale, residual[tile], out[tile], polar[tile])
+        project(inputs, transposed, bias, scale, residual[tile], out[tile], polar[:, first * len(scale) :])
 
 
 @kernel
@@ -114,15 +115,14 @@ def _backward(
     d_x: Array, d_residual: Array, sums: tuple[Array, Array, Array], scratch: tuple[Array, Array],
 ) -> None:
     d_weight, d_bias, d_scale = sums
-    width = len(weight) // len(scale)
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
         inputs = x[tile]
         rows = len(inputs)
         d_z = d_residual[tile] if len(d_residual) else scratch[1][:rows]
-        for head in range(len(scale)):
-            part = slice(head * width, (head + 1) * width)
-            d_scale[head] += _lift_backward(y[tile, part], d_y[tile, part], d_z[:, part], scale[head], polar[tile, head])
+        shape = rows * len(scale), len(weight) // len(scale)
+        noted = polar[:, first * len(scale) :]
+        _lift_backward(y[tile].reshape(shape), d_y[tile].reshape(shape), scale, noted, d_z.reshape(shape), d_scale)
         for i in range(rows):
             for j in range(len(weight)):
                 d_bias[j] += d_z[i, j]

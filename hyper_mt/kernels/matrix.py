@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hyper_mt.kernels.simd import LANES, WIDE, Array, exp, full, kernel, load, maximum, store, total
+from hyper_mt.kernels.simd import LANES, WIDE, Array, exp, full, inline, kernel, load, maximum, store, total, with_first
 
 
 def _product(lanes: int) -> Callable[[Array, Array, Array, bool], None]:
@@ -51,21 +51,22 @@ def transpose(matrix: Array, out: Array, factor: float) -> None:
             out[j, i] = factor * matrix[i, j]
 
 
-@kernel
+@inline
 def space_dot(a: Array, b: Array, row: int) -> float:
     """The dot product of a[row] and b[row] without their first, time, coordinates."""
-    sums = full(0.0, LANES)
-    for column in range(1, a.shape[1], LANES):
+    sums = with_first(load(a, row, 0, LANES) * load(b, row, 0, LANES), 0.0)
+    for column in range(LANES, a.shape[1], LANES):
         sums += load(a, row, column, LANES) * load(b, row, column, LANES)
     result: float = total(sums)
     return result
 
 
-@kernel
-def combine_rows(out: Array, row: int, a: Array, times_a: float, b: Array, times_b: float) -> None:
-    """out[row] = times_a·a[row] + times_b·b[row]."""
+@inline
+def set_point(out: Array, row: int, time: float, a: Array, times_a: float, b: Array, times_b: float) -> None:
+    """out[row] = (time, the space part of times_a·a[row] + times_b·b[row])."""
     for column in range(0, out.shape[1], LANES):
-        store(out, row, column, load(a, row, column, LANES) * times_a + load(b, row, column, LANES) * times_b)
+        part = load(a, row, column, LANES) * times_a + load(b, row, column, LANES) * times_b
+        store(out, row, column, part if column else with_first(part, time))
 
 
 def _softmax(lanes: int) -> Callable[[Array, Array], None]:

@@ -4,6 +4,7 @@ LLVM maps them onto whatever the processor has. A vector is loaded from a row of
 whose elements must be adjacent; lanes past the row's end read as zero and are not written.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -22,11 +23,14 @@ Array = np.ndarray[Any, Any]
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
-def kernel(function: Callable[..., Any], signature: str | None = None) -> Any:
+def kernel(function: Callable[..., Any], signature: str | None = None, **more: Any) -> Any:
     """Compile a function for other kernels to call. It allocates nothing, so views are free."""
     options = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(signature, cache=True, _nrt=False, **options, **wrappers)(function)
+    return numba.njit(signature, cache=True, _nrt=False, **options, **wrappers, **more)(function)
+
+
+inline = functools.partial(kernel, forceinline=True)
 
 
 class Vector(types.Type):
@@ -128,6 +132,10 @@ _define_operator((operator.truediv,), "fdiv")
 
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
 
+with_first = _lanewise(
+    lambda builder, a, b: builder.insert_element(a, builder.extract_element(b, _INT(0)), _INT(0))
+)
+
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
@@ -154,9 +162,9 @@ _times_power_of_two = _lanewise(_emit_times_power_of_two)
 _rounded_product = _lanewise(_emit_rounded_product)
 
 
-@kernel
+@inline
 def exp(x: Any) -> Any:
-    """eˣ for x ≤ 0, to float32's precision. Below −40 it stays at e⁻⁴⁰, clear of subnormals."""
+    """eˣ for x ≤ 80, to float32's precision. Below −40 it stays at e⁻⁴⁰, clear of subnormals."""
     x = maximum(x, -40.0)
     # eˣ = 2ⁿ·eʳ with |r| ≤ ln(2)/2. ln 2 comes in two parts, the first of which multiplies exactly.
     n = _rounded_product(x, 1.4426950408889634)

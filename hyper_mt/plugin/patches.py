@@ -16,7 +16,8 @@ from fairseq.trainer import Trainer
 from torch import Tensor
 
 from hyper_mt import compilation
-from hyper_mt.plugin.guards import check_training_flags
+from hyper_mt.memory import reuse_freed_memory
+from hyper_mt.plugin.guards import check_training_flags, uses_plugin
 from hyper_mt.plugin.launch import launch
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
 from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints, copy_checkpoint, save_checkpoint
@@ -59,6 +60,8 @@ def _launch(stock: Stock, cfg: Any, main: Stock, **kwargs: Any) -> None:
 def _guard(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
     """fairseq-hydra-train and users' own scripts reach the trainer without `call_main`'s check."""
     check_training_flags(cfg)
+    if uses_plugin(cfg):
+        reuse_freed_memory()
     stock(trainer, cfg, *args, **kwargs)
 
 
