@@ -1,13 +1,21 @@
-"""Writing results whole or not at all."""
+"""The files and folders that commands leave: written whole or not at all, and versioned."""
 
 import contextlib
+import dataclasses
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+import filelock
 
 from hyper_mt.errors import UserError
+
+FORMAT_VERSION = 1
+
+Record = TypeVar("Record")
 
 
 @contextlib.contextmanager
@@ -50,14 +58,48 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 def refuse_existing(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(f"{path} already exists and is not empty: remove it, or choose another --out")
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Clear away what a killed process left. The caller must hold the folder's lock."""
-    for partial in folder.glob(".*.partial"):
-        partial.unlink()
+        raise UserError(
+            f"{path} already exists and is not empty: remove it, or choose another --out"
+        )
 
 
 def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def write_manifest(record: Any, path: Path) -> None:
+    """Describe a folder in JSON: the format version and a dataclass's fields, except its `path`."""
+    fields = {"format": FORMAT_VERSION, **dataclasses.asdict(record)}
+    del fields["path"]
+    with atomic_file(path) as file:
+        file.write(json.dumps(fields, indent=2, ensure_ascii=False).encode() + b"\n")
+
+
+def read_manifest(kind: Callable[..., Record], path: Path, expected: str) -> Record:
+    """The dataclass that `write_manifest` stored. `expected` says what the folder should have been."""
+    if not path.is_file():
+        raise UserError(f"{path.parent} has no {path.name}, so it is not {expected}")
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields.pop("format")
+        if version == FORMAT_VERSION:
+            return kind(path=path.parent, **fields)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged: restore it from a copy") from None
+    raise UserError(
+        f"{path.parent} has format {version}, which this hyper_mt does not know: upgrade it"
+    )
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep a second training process out of the folder, and clear away what a killed one left."""
+    try:
+        with filelock.FileLock(folder / ".lock", timeout=5):
+            for partial in folder.glob(".*.partial"):
+                partial.unlink()
+            yield
+    except filelock.Timeout:
+        raise UserError(
+            f"another process is training in {folder}: wait for it, or choose another --out"
+        ) from None

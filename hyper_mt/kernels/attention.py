@@ -9,6 +9,7 @@ import math
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from hyper_mt.kernels.matrix import multiply_narrow, set_point, softmax_narrow, space_dot, transpose
 from hyper_mt.kernels.simd import LANES, Array, full, kernel, load, store
@@ -17,6 +18,7 @@ from hyper_mt.kernels.threads import parallel, share
 ONE, ZERO = np.float32(1), np.float32(0)
 
 
+@register_jitable
 def scratch_shape(queries: int, keys: int, head_dim: int) -> tuple[int, int, int]:
     """Room for the weights, their gradient, and one head's queries transposed."""
     return 3, max(keys, head_dim), -(-queries // LANES) * LANES
@@ -25,7 +27,10 @@ def scratch_shape(queries: int, keys: int, head_dim: int) -> tuple[int, int, int
 @kernel
 def _weigh(query: Array, key: Array, sharpness: float, causal: bool, scratch: Array) -> None:
     """scratch[0] = softmax(sharpness·⟨q,k⟩), for one head of one sentence."""
-    weights, columns = scratch[0, : len(key), : len(query)], scratch[2, : query.shape[1], : len(query)]
+    weights, columns = (
+        scratch[0, : len(key), : len(query)],
+        scratch[2, : query.shape[1], : len(query)],
+    )
     transpose(query, columns, sharpness)
     for i in range(len(query)):
         columns[0, i] = -columns[0, i]
@@ -39,7 +44,12 @@ def _weigh(query: Array, key: Array, sharpness: float, causal: bool, scratch: Ar
 
 @kernel
 def attend(
-    query: Array, key_value: Array, sharpness: float, causal: bool, out: Array, inverse_norms: Array,
+    query: Array,
+    key_value: Array,
+    sharpness: float,
+    causal: bool,
+    out: Array,
+    inverse_norms: Array,
     scratch: Array,
 ) -> None:
     """One sentence: centroids of the values in `out`, and the factors that made them of means."""
@@ -55,8 +65,12 @@ def attend(
 
 @kernel
 def _attend_backward(
-    inputs: tuple[Array, Array], sharpness: float, causal: bool, outputs: tuple[Array, Array, Array],
-    gradients: tuple[Array, Array], scratch: Array,
+    inputs: tuple[Array, Array],
+    sharpness: float,
+    causal: bool,
+    outputs: tuple[Array, Array, Array],
+    gradients: tuple[Array, Array],
+    scratch: Array,
 ) -> float:
     """Fill the gradients of query, key and value, and return that of the sharpness."""
     queries, keys = len(inputs[0]), len(inputs[1])
@@ -66,7 +80,11 @@ def _attend_backward(
     for head in range(inputs[0].shape[1]):
         query, key, value = inputs[0][:, head], inputs[1][:, 0, head], inputs[1][:, 1, head]
         out, d_out, inverse_norms = outputs[0][:, head], outputs[1][:, head], outputs[2][:, head]
-        d_query, d_key, d_value = gradients[0][:, head], gradients[1][:, 0, head], gradients[1][:, 1, head]
+        d_query, d_key, d_value = (
+            gradients[0][:, head],
+            gradients[1][:, 0, head],
+            gradients[1][:, 1, head],
+        )
         _weigh(query, key, sharpness, causal, scratch)
 
         # Through the centroid y: (g + (g·y)·flip_time(y))/‖c‖. d_query is free until the end.
@@ -85,7 +103,12 @@ def _attend_backward(
             for j in range(keys):
                 expected += load(weights, j, i, LANES) * load(d_scores, j, i, LANES)
             for j in range(keys):
-                store(d_scores, j, i, load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - expected))
+                store(
+                    d_scores,
+                    j,
+                    i,
+                    load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - expected),
+                )
 
         multiply_narrow(d_scores.T, key, d_query, False)
         multiply_narrow(d_scores, query, d_key, False)
@@ -99,21 +122,43 @@ def _attend_backward(
 
 @parallel
 def forward(
-    query: Array, key_value: Array, query_starts: Array, key_starts: Array, sharpness: float, causal: bool,
-    out: Array, inverse_norms: Array, scratch: Array,
+    query: Array,
+    key_value: Array,
+    query_starts: Array,
+    key_starts: Array,
+    sharpness: float,
+    causal: bool,
+    out: Array,
+    inverse_norms: Array,
+    scratch: Array,
 ) -> None:
     sentences, threads = len(query_starts) - 1, len(scratch)
     for thread in numba.prange(threads):
         first, last = share(sentences, np.int64(thread), threads)
         for n in range(first, last):
-            q, k = slice(query_starts[n], query_starts[n + 1]), slice(key_starts[n], key_starts[n + 1])
-            attend(query[q], key_value[k], sharpness, causal, out[q], inverse_norms[q], scratch[thread])
+            q, k = (
+                slice(query_starts[n], query_starts[n + 1]),
+                slice(key_starts[n], key_starts[n + 1]),
+            )
+            attend(
+                query[q], key_value[k], sharpness, causal, out[q], inverse_norms[q], scratch[thread]
+            )
 
 
 @parallel
 def backward(
-    query: Array, key_value: Array, query_starts: Array, key_starts: Array, sharpness: float, causal: bool,
-    out: Array, inverse_norms: Array, d_out: Array, d_query: Array, d_key_value: Array, d_sharpness: Array,
+    query: Array,
+    key_value: Array,
+    query_starts: Array,
+    key_starts: Array,
+    sharpness: float,
+    causal: bool,
+    out: Array,
+    inverse_norms: Array,
+    d_out: Array,
+    d_query: Array,
+    d_key_value: Array,
+    d_sharpness: Array,
     scratch: Array,
 ) -> None:
     """`d_sharpness` gets one term for each sentence."""
@@ -121,7 +166,12 @@ def backward(
     for thread in numba.prange(threads):
         first, last = share(sentences, np.int64(thread), threads)
         for n in range(first, last):
-            q, k = slice(query_starts[n], query_starts[n + 1]), slice(key_starts[n], key_starts[n + 1])
+            q, k = (
+                slice(query_starts[n], query_starts[n + 1]),
+                slice(key_starts[n], key_starts[n + 1]),
+            )
             inputs, outputs = (query[q], key_value[k]), (out[q], d_out[q], inverse_norms[q])
             gradients = d_query[q], d_key_value[k]
-            d_sharpness[n] = _attend_backward(inputs, sharpness, causal, outputs, gradients, scratch[thread])
+            d_sharpness[n] = _attend_backward(
+                inputs, sharpness, causal, outputs, gradients, scratch[thread]
+            )

@@ -47,7 +47,9 @@ def _lift(z: Array, scale: Array, polar: Array) -> None:
                 z[i, j] = min(max(z[i, j], -MAX_COORDINATE), MAX_COORDINATE)
             squared_norm = space_dot(z, z, i)
         polar[0, i] = min(-z[i, 0], np.float32(80))
-        polar[1, i] = ZERO if squared_norm < np.float32(NEGLIGIBLE) else ONE / math.sqrt(squared_norm)
+        polar[1, i] = (
+            ZERO if squared_norm < np.float32(NEGLIGIBLE) else ONE / math.sqrt(squared_norm)
+        )
     for i in range(0, len(z), LANES):
         store(polar, 0, i, full(1.0, LANES) / (exp(load(polar, 0, i, LANES)) + 1.0))
     for first in range(0, len(z), len(scale)):
@@ -61,7 +63,9 @@ def _lift(z: Array, scale: Array, polar: Array) -> None:
 
 
 @kernel
-def _lift_backward(y: Array, d_y: Array, scale: Array, polar: Array, d_z: Array, d_scale: Array) -> None:
+def _lift_backward(
+    y: Array, d_y: Array, scale: Array, polar: Array, d_z: Array, d_scale: Array
+) -> None:
     """Fill d_z from the lifted points y, and add to the gradient of the scale."""
     for first in range(0, len(y), len(scale)):
         for head in range(len(scale)):
@@ -71,12 +75,28 @@ def _lift_backward(y: Array, d_y: Array, scale: Array, polar: Array, d_z: Array,
             along = space_dot(d_y, y, i) / squared_length if inverse_norm else ZERO
             stretch = math.sqrt(squared_length) * inverse_norm
             d_time = d_y[i, 0] + along * time
-            set_point(d_z, i, d_time * scale[head] * gate * (ONE - gate), d_y, stretch, y, -along * stretch)
+            set_point(
+                d_z,
+                i,
+                d_time * scale[head] * gate * (ONE - gate),
+                d_y,
+                stretch,
+                y,
+                -along * stretch,
+            )
             d_scale[head] += d_time * gate
 
 
 @kernel
-def project(x: Array, transposed: Array, bias: Array, scale: Array, residual: Array, out: Array, polar: Array) -> None:
+def project(
+    x: Array,
+    transposed: Array,
+    bias: Array,
+    scale: Array,
+    residual: Array,
+    out: Array,
+    polar: Array,
+) -> None:
     """out = lift(x·Wᵀ + b + residual), head by head. An empty `residual` is left out."""
     for i in range(len(x)):
         if len(residual):
@@ -97,8 +117,17 @@ def _is_open(gate: Gate) -> bool:
 
 @kernel
 def _forward(
-    start: int, stop: int, x: Array, gate: Gate, transposed: Array, bias: Array, scale: Array, residual: Array,
-    out: Array, polar: Array, scratch: Array,
+    start: int,
+    stop: int,
+    x: Array,
+    gate: Gate,
+    transposed: Array,
+    bias: Array,
+    scale: Array,
+    residual: Array,
+    out: Array,
+    polar: Array,
+    scratch: Array,
 ) -> None:
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
@@ -106,13 +135,32 @@ def _forward(
         if not _is_open(gate):
             inputs = scratch[: len(inputs)]
             _pass_gate(gate, first, x[tile], x[tile], inputs)
-        project(inputs, transposed, bias, scale, residual[tile], out[tile], polar[:, first * len(scale) :])
+        project(
+            inputs,
+            transposed,
+            bias,
+            scale,
+            residual[tile],
+            out[tile],
+            polar[:, first * len(scale) :],
+        )
 
 
 @kernel
 def _backward(
-    start: int, stop: int, x: Array, gate: Gate, weight: Array, scale: Array, y: Array, polar: Array, d_y: Array,
-    d_x: Array, d_residual: Array, sums: tuple[Array, Array, Array], scratch: tuple[Array, Array],
+    start: int,
+    stop: int,
+    x: Array,
+    gate: Gate,
+    weight: Array,
+    scale: Array,
+    y: Array,
+    polar: Array,
+    d_y: Array,
+    d_x: Array,
+    d_residual: Array,
+    sums: tuple[Array, Array, Array],
+    scratch: tuple[Array, Array],
 ) -> None:
     d_weight, d_bias, d_scale = sums
     for first in range(start, stop, TILE):
@@ -122,7 +170,14 @@ def _backward(
         d_z = d_residual[tile] if len(d_residual) else scratch[1][:rows]
         shape = rows * len(scale), len(weight) // len(scale)
         noted = polar[:, first * len(scale) :]
-        _lift_backward(y[tile].reshape(shape), d_y[tile].reshape(shape), scale, noted, d_z.reshape(shape), d_scale)
+        _lift_backward(
+            y[tile].reshape(shape),
+            d_y[tile].reshape(shape),
+            scale,
+            noted,
+            d_z.reshape(shape),
+            d_scale,
+        )
         for i in range(rows):
             for j in range(len(weight)):
                 d_bias[j] += d_z[i, j]
@@ -138,22 +193,48 @@ def _backward(
 
 @parallel
 def forward(
-    x: Array, gate: Gate, transposed: Array, bias: Array, scale: Array, residual: Array, out: Array, polar: Array,
+    x: Array,
+    gate: Gate,
+    transposed: Array,
+    bias: Array,
+    scale: Array,
+    residual: Array,
+    out: Array,
+    polar: Array,
     scratch: Array,
 ) -> None:
     """`scratch` is (threads, TILE, inputs)."""
     for thread in numba.prange(len(scratch)):
         start, stop = share(len(x), np.int64(thread), len(scratch))
-        _forward(start, stop, x, gate, transposed, bias, scale, residual, out, polar, scratch[thread])
+        _forward(
+            start, stop, x, gate, transposed, bias, scale, residual, out, polar, scratch[thread]
+        )
 
 
 @parallel
 def backward(
-    x: Array, gate: Gate, weight: Array, scale: Array, y: Array, polar: Array, d_y: Array, d_x: Array,
-    d_residual: Array, d_weight: Array, d_bias: Array, d_scale: Array, inputs: Array, d_z: Array,
+    x: Array,
+    gate: Gate,
+    weight: Array,
+    scale: Array,
+    y: Array,
+    polar: Array,
+    d_y: Array,
+    d_x: Array,
+    d_residual: Array,
+    d_weight: Array,
+    d_bias: Array,
+    d_scale: Array,
+    inputs: Array,
+    d_z: Array,
 ) -> None:
     """The last five have a first dimension for threads: three sums, and two tiles of scratch."""
     for thread in numba.prange(len(inputs)):
         start, stop = share(len(x), np.int64(thread), len(inputs))
-        sums, scratch = (d_weight[thread], d_bias[thread], d_scale[thread]), (inputs[thread], d_z[thread])
-        _backward(start, stop, x, gate, weight, scale, y, polar, d_y, d_x, d_residual, sums, scratch)
+        sums, scratch = (
+            (d_weight[thread], d_bias[thread], d_scale[thread]),
+            (inputs[thread], d_z[thread]),
+        )
+        _backward(
+            start, stop, x, gate, weight, scale, y, polar, d_y, d_x, d_residual, sums, scratch
+        )

@@ -7,7 +7,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hyper_mt.kernels.simd import LANES, WIDE, Array, exp, full, inline, kernel, load, maximum, store, total, with_first
+from hyper_mt.kernels.simd import (
+    LANES,
+    WIDE,
+    Array,
+    exp,
+    full,
+    inline,
+    kernel,
+    load,
+    maximum,
+    store,
+    total,
+    with_first,
+)
 
 
 def _product(lanes: int) -> Callable[[Array, Array, Array, bool], None]:
@@ -62,7 +75,9 @@ def space_dot(a: Array, b: Array, row: int) -> float:
 
 
 @inline
-def set_point(out: Array, row: int, time: float, a: Array, times_a: float, b: Array, times_b: float) -> None:
+def set_point(
+    out: Array, row: int, time: float, a: Array, times_a: float, b: Array, times_b: float
+) -> None:
     """out[row] = (time, the space part of times_a·a[row] + times_b·b[row])."""
     for column in range(0, out.shape[1], LANES):
         part = load(a, row, column, LANES) * times_a + load(b, row, column, LANES) * times_b

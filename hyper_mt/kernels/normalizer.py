@@ -14,9 +14,20 @@ WORDS = 64
 
 
 @kernel
-def _tile(x: Array, weight: Array, bias: Array, out: Array, gradients: tuple[Array, Array, Array], scratch: Array) -> None:
+def _tile(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    out: Array,
+    gradients: tuple[Array, Array, Array],
+    scratch: Array,
+) -> None:
     words, (rows, dim) = len(weight), x.shape
-    scores, columns, statistics = scratch[:words, :rows], scratch[words : words + dim, :rows], scratch[-2:]
+    scores, columns, statistics = (
+        scratch[:words, :rows],
+        scratch[words : words + dim, :rows],
+        scratch[-2:],
+    )
     transpose(x, columns, np.float32(1))
     for first in range(0, words, WORDS):
         block = slice(first, min(first + WORDS, words))
@@ -38,7 +49,14 @@ def _tile(x: Array, weight: Array, bias: Array, out: Array, gradients: tuple[Arr
 
 @parallel
 def log_normalizers(
-    x: Array, weight: Array, bias: Array, out: Array, d_x: Array, d_weight: Array, d_bias: Array, scratch: Array
+    x: Array,
+    weight: Array,
+    bias: Array,
+    out: Array,
+    d_x: Array,
+    d_weight: Array,
+    d_bias: Array,
+    scratch: Array,
 ) -> None:
     """The last three have a first dimension for threads. With no words in `d_bias`, no gradients.
 
@@ -48,4 +66,11 @@ def log_normalizers(
         start, stop = share(len(x), np.int64(thread), len(scratch))
         for first in range(start, stop, WIDE):
             tile = slice(first, min(first + WIDE, stop))
-            _tile(x[tile], weight, bias, out[tile], (d_x[tile], d_weight[thread], d_bias[thread]), scratch[thread])
+            _tile(
+                x[tile],
+                weight,
+                bias,
+                out[tile],
+                (d_x[tile], d_weight[thread], d_bias[thread]),
+                scratch[thread],
+            )

@@ -75,7 +75,9 @@ def load(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, inside = _locate(context, builder, signature, args, count)
         zero = ir.VectorType(_FLOAT, count)(None)
-        return _call(builder, f"masked.load.v{count}f32.p0", zero.type, pointer, _INT(4), inside, zero)
+        return _call(
+            builder, f"masked.load.v{count}f32.p0", zero.type, pointer, _INT(4), inside, zero
+        )
 
     return Vector(count)(matrix, row, column, lanes), generate
 
@@ -97,7 +99,9 @@ def full(_: Any, scalar: Any, lanes: Any) -> Any:
     """The scalar in every lane; `lanes` is a constant."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, context.cast(builder, args[0], scalar, types.float32), lanes.literal_value)
+        return _repeat(
+            builder, context.cast(builder, args[0], scalar, types.float32), lanes.literal_value
+        )
 
     return Vector(lanes.literal_value)(scalar, lanes), generate
 
@@ -110,7 +114,9 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             other = args[1]
             if not isinstance(right, Vector):
-                other = _repeat(builder, context.cast(builder, other, right, types.float32), left.lanes)
+                other = _repeat(
+                    builder, context.cast(builder, other, right, types.float32), left.lanes
+                )
             return emit(builder, args[0], other)
 
         return left(left, right), generate
@@ -120,9 +126,13 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
     # "contract" lets a product and a sum become one fused multiply-add.
-    function = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+    function = _lanewise(
+        lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+    )
     for symbol in symbols:
-        overload(symbol)(lambda a, b: (lambda a, b: function(a, b)) if isinstance(a, Vector) else None)
+        overload(symbol)(
+            lambda a, b: (lambda a, b: function(a, b)) if isinstance(a, Vector) else None
+        )
 
 
 _define_operator((operator.add, operator.iadd), "fadd")
@@ -150,12 +160,16 @@ def total(_: Any, vector: Any) -> Any:
 
 def _emit_times_power_of_two(builder: Any, vector: Any, exponent: Any) -> Any:
     integers = ir.VectorType(_INT, vector.type.count)
-    shifted = builder.shl(builder.fptosi(exponent, integers), _repeat(builder, _INT(23), integers.count))
+    shifted = builder.shl(
+        builder.fptosi(exponent, integers), _repeat(builder, _INT(23), integers.count)
+    )
     return builder.bitcast(builder.add(builder.bitcast(vector, integers), shifted), vector.type)
 
 
 def _emit_rounded_product(builder: Any, vector: Any, factor: Any) -> Any:
-    return _call(builder, f"rint.v{vector.type.count}f32", vector.type, builder.fmul(vector, factor))
+    return _call(
+        builder, f"rint.v{vector.type.count}f32", vector.type, builder.fmul(vector, factor)
+    )
 
 
 _times_power_of_two = _lanewise(_emit_times_power_of_two)

@@ -29,7 +29,13 @@ class _Attention(nn.Module):
         return LorentzLinear(in_dim, dim, dropout, maps=maps, heads=heads, time_stride=dim // heads)
 
     def _attend(
-        self, x: Tensor, query: Tensor, key_value: Tensor, queries: Layout, keys: Layout, causal: bool
+        self,
+        x: Tensor,
+        query: Tensor,
+        key_value: Tensor,
+        queries: Layout,
+        keys: Layout,
+        causal: bool,
     ) -> Tensor:
         query = query.unflatten(-1, (self.heads, -1))
         key_value = key_value.unflatten(-1, (2, self.heads, -1))
@@ -69,7 +75,12 @@ class CrossAttention(_Attention):
         self.key_value = self._projection(memory_dim, dim, 2, attention_dropout)
 
     def forward(
-        self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout, cache: Cache | None = None
+        self,
+        x: Tensor,
+        layout: Layout,
+        memory: Tensor,
+        memory_layout: Layout,
+        cache: Cache | None = None,
     ) -> Tensor:
         if cache is not None and self not in cache:
             cache[self] = self.key_value(memory)

@@ -25,7 +25,9 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 def draw_keys(x: Tensor) -> list[Tensor]:
     """A random int32 for each row of x, and one for each column."""
     shapes = x.shape[:-1], x.shape[-1:]
-    return [torch.randint(_INT32.min, _INT32.max, s, dtype=torch.int32, device=x.device) for s in shapes]
+    return [
+        torch.randint(_INT32.min, _INT32.max, s, dtype=torch.int32, device=x.device) for s in shapes
+    ]
 
 
 def threshold(rate: float) -> int:

@@ -25,7 +25,9 @@ class Padded(NamedTuple):
     def restore(self, rows: Tensor) -> Tensor:
         return rows
 
-    def attend(self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool) -> Tensor:
+    def attend(
+        self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool
+    ) -> Tensor:
         """For each head, the centroid of the values under softmax(sharpness·⟨q,k⟩).
 
         Args:
@@ -61,7 +63,9 @@ class Packed:
         batch = rows.new_zeros(self.is_token.numel(), rows.shape[1])
         return batch.index_copy_(0, self.places, rows).unflatten(0, self.is_token.shape)
 
-    def attend(self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool) -> Tensor:
+    def attend(
+        self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool
+    ) -> Tensor:
         """`Padded.attend`, with one dimension of rows in place of batch and length."""
         assert isinstance(keys, Packed)
         starts = self.starts, keys.starts

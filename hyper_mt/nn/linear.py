@@ -70,9 +70,15 @@ class LorentzLinear(nn.Module):
     def _by_kernel(self, x: Tensor, residual: Tensor | None, rate: float) -> Tensor:
         if x.dim() != 2:
             residual = None if residual is None else residual.reshape(-1, residual.shape[-1])
-            return self._by_kernel(x.reshape(-1, x.shape[-1]), residual, rate).view(*x.shape[:-1], -1)
-        keys = [k.numpy() for k in draw_keys(x)] if rate else [np.zeros(n, np.int32) for n in x.shape]
+            return self._by_kernel(x.reshape(-1, x.shape[-1]), residual, rate).view(
+                *x.shape[:-1], -1
+            )
+        keys = (
+            [k.numpy() for k in draw_keys(x)] if rate else [np.zeros(n, np.int32) for n in x.shape]
+        )
         floor = np.float32(0 if self.rectify else -np.inf)
         gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
-        y: Tensor = kernels.Linear.apply(x, self.weight, self.bias, self.scale().contiguous(), residual, gate)
+        y: Tensor = kernels.Linear.apply(
+            x, self.weight, self.bias, self.scale().contiguous(), residual, gate
+        )
         return y

@@ -32,7 +32,9 @@ def linear_cross_entropy(
     with torch.autocast(x.device.type, enabled=False):
         normalizer = _LogNormalizer.apply(x, weight, bias, counted, torch.is_grad_enabled())
         x = x * counted[:, None]
-        of_targets = (x * weight.index_select(0, target)).sum() + counted @ bias.index_select(0, target)
+        of_targets = (x * weight.index_select(0, target)).sum() + counted @ bias.index_select(
+            0, target
+        )
         of_all_words = x.sum(0) @ weight.sum(0) + counted.sum() * bias.sum()
     share = smoothing / (len(weight) - 1)
     expected = (1 - smoothing - share) * of_targets + share * of_all_words
@@ -43,7 +45,9 @@ class _LogNormalizer(torch.autograd.Function):
     """Σ logsumexp(x·Wᵀ + b) over counted rows. Each chunk yields its gradient while it is at hand."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
+    ) -> Tensor:
         if kernels.applies_to(x) and counted.all():
             total, *gradients = kernels.log_normalizer(x, weight, bias, with_gradients)
         else:
@@ -57,13 +61,17 @@ class _LogNormalizer(torch.autograd.Function):
         return *(d_total * gradient for gradient in ctx.saved_tensors), None, None
 
 
-def _in_chunks(x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool) -> tuple[Tensor, ...]:
+def _in_chunks(
+    x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
+) -> tuple[Tensor, ...]:
     total, d_x = x.new_zeros(()), torch.empty_like(x)
     d_weight, d_bias = torch.zeros_like(weight), torch.zeros_like(bias)
     rows = max((CHUNK_LOGITS_CPU if x.is_cpu else CHUNK_LOGITS_GPU) // len(weight), 1)
     for start in range(0, len(x), rows):
         chunk = slice(start, start + rows)
-        normalizers, probabilities = _softmax(torch.addmm(bias, x[chunk], weight.T), counted[chunk, None])
+        normalizers, probabilities = _softmax(
+            torch.addmm(bias, x[chunk], weight.T), counted[chunk, None]
+        )
         total += normalizers.sum()
         if with_gradients:
             d_x[chunk] = probabilities @ weight

@@ -31,7 +31,12 @@ class RiemannianAdam(torch.optim.Optimizer):
         weight_decay: float = 0.0,
         point_lr_scale: float = 1.0,
     ) -> None:
-        rates = {"lr": lr, "eps": eps, "weight_decay": weight_decay, "point_lr_scale": point_lr_scale}
+        rates = {
+            "lr": lr,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "point_lr_scale": point_lr_scale,
+        }
         for name, value in rates.items():
             if not value >= 0:
                 raise ValueError(f"{name} must be 0 or more, not {value}")
@@ -59,7 +64,9 @@ class RiemannianAdam(torch.optim.Optimizer):
                 self._step_flat(flat, group)
         return loss
 
-    def _step_points(self, points: Tensor, manifold: geoopt.Manifold, group: dict[str, Any]) -> None:
+    def _step_points(
+        self, points: Tensor, manifold: geoopt.Manifold, group: dict[str, Any]
+    ) -> None:
         state = self.state[points]
         state["step"] += 1
         step, (beta1, beta2) = state["step"].double(), group["betas"]
@@ -97,7 +104,9 @@ class RiemannianAdam(torch.optim.Optimizer):
 
 def _initial_state(parameter: Tensor, manifold: geoopt.Manifold | None) -> dict[str, Tensor]:
     if parameter.grad is not None and parameter.grad.is_sparse:
-        raise ValueError("RiemannianAdam needs dense gradients: build the embedding with sparse=False")
+        raise ValueError(
+            "RiemannianAdam needs dense gradients: build the embedding with sparse=False"
+        )
     zeros = torch.zeros_like(parameter)
     squares = zeros if manifold is None else manifold.component_inner(parameter, zeros)
     step = zeros.new_zeros((), dtype=torch.float32)

@@ -159,7 +159,9 @@ def _climb(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor, rho: Ten
 
 
 @compilable
-def _carry_back(manifold: geoopt.Manifold, uphill: Tensor, points: Tensor, gradient: Tensor) -> Tensor:
+def _carry_back(
+    manifold: geoopt.Manifold, uphill: Tensor, points: Tensor, gradient: Tensor
+) -> Tensor:
     """Δ, written as the Euclidean gradient that the base optimizer will convert into Δ."""
     delta = manifold.transp(uphill, points, manifold.egrad2rgrad(uphill, gradient))
     if isinstance(manifold, geoopt.Lorentz):

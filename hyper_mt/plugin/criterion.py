@@ -28,6 +28,8 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
         net_input = {**sample["net_input"], "features_only": True}
         return super().forward(model, {**sample, "net_input": net_input})
 
-    def compute_loss(self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, Tensor]:
+    def compute_loss(
+        self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, Tensor]:
         losses: tuple[Tensor, Tensor] = model.loss(net_output[0], sample["target"], self.eps)
         return losses

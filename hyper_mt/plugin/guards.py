@@ -37,7 +37,11 @@ def check_training_flags(cfg: Any) -> None:
         (backend in ("fully_sharded", "slowmo"), f"--ddp-backend {backend}", _PLAIN_DDP),
         (str(workers.zero_sharding) != "none", "--zero-sharding", _PLAIN_DDP),
         (common.model_parallel_size > 1, "--model-parallel-size", _PLAIN_DDP),
-        (cfg.ema.store_ema and _is_hyperbolic(cfg), "--store-ema", "use `hyper-mt average`, which takes centroids"),
+        (
+            cfg.ema.store_ema and _is_hyperbolic(cfg),
+            "--store-ema",
+            "use `hyper-mt average`, which takes centroids",
+        ),
     ):
         if given:
             raise UserError(f"{flag} would lose the manifold or SAM's second pass: {remedy}")

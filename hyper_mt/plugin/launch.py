@@ -1,5 +1,6 @@
 """Starting workers: NCCL on GPUs, gloo on CPUs, on one machine or under torchrun or Slurm."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from hyper_mt.errors import UserError
 from hyper_mt.runs.cluster import launcher_placement, name_meeting_point
 
 
-def launch(cfg: Any, main: Callable[..., None], kwargs: dict[str, Any], stock_launch: Callable[..., None]) -> None:
+def launch(
+    cfg: Any, main: Callable[..., None], kwargs: dict[str, Any], stock_launch: Callable[..., None]
+) -> None:
     """Run `main(cfg)` on every worker that `cfg` or the launcher's environment asks for."""
     workers, placement = cfg.distributed_training, launcher_placement()
     on_gpus = torch.cuda.is_available() and not cfg.common.cpu
@@ -61,16 +64,27 @@ def _spawn(cfg: Any, main: Callable[..., None], kwargs: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         cfg.distributed_training.distributed_init_method = Path(folder, "meeting").as_uri()
         try:
-            torch.multiprocessing.spawn(_work, (cfg, main, kwargs, threads, faults), count)
+            torch.multiprocessing.spawn(
+                _work, (cfg, main, kwargs, threads, logging.root.level, faults), count
+            )
         except (ProcessExitedException, ProcessRaisedException):
             if faults.empty():
                 raise
             raise faults.get() from None
 
 
-def _work(rank: int, cfg: Any, main: Callable[..., None], kwargs: dict[str, Any], threads: int, faults: Any) -> None:
+def _work(
+    rank: int,
+    cfg: Any,
+    main: Callable[..., None],
+    kwargs: dict[str, Any],
+    threads: int,
+    log_level: int,
+    faults: Any,
+) -> None:
     """A spawned worker. Finding this function imports the plugin there."""
     torch.set_num_threads(threads)
+    logging.root.setLevel(log_level)
     if os.uname().sysname == "Linux":
         # All workers are on this machine, whose name need not resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")

@@ -59,7 +59,9 @@ class HyperDecoder(FairseqIncrementalDecoder):
         points = self.stack(prev_output_tokens, encoder_out, incremental_state)
         return (points if features_only else self.stack.output(points)), None
 
-    def reorder_incremental_state(self, incremental_state: dict[Any, Tensor], new_order: Tensor) -> None:
+    def reorder_incremental_state(
+        self, incremental_state: dict[Any, Tensor], new_order: Tensor
+    ) -> None:
         for layer, key_value in incremental_state.items():
             incremental_state[layer] = key_value.index_select(0, new_order)
 
@@ -78,12 +80,22 @@ class HyperTransformer(FairseqEncoderDecoderModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":
-        config = TransformerConfig.from_settings(dataclasses.asdict(cfg) if dataclasses.is_dataclass(cfg) else cfg)
+        config = TransformerConfig.from_settings(
+            dataclasses.asdict(cfg) if dataclasses.is_dataclass(cfg) else cfg
+        )
         config.check()
-        return cls(cfg, HyperEncoder(config, task.source_dictionary), HyperDecoder(config, task.target_dictionary))
+        return cls(
+            cfg,
+            HyperEncoder(config, task.source_dictionary),
+            HyperDecoder(config, task.target_dictionary),
+        )
 
     def forward(
-        self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor, features_only: bool = False
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        prev_output_tokens: Tensor,
+        features_only: bool = False,
     ) -> tuple[Tensor, None]:
         with self.autocast():
             output: tuple[Tensor, None] = self.decoder(
@@ -99,7 +111,9 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def autocast(self) -> torch.autocast:
         """`--precision`. Validation and decoding are always fp32."""
         device = self.decoder.stack.output.bias.device.type
-        return torch.autocast(device, torch.bfloat16, enabled=self.precision == "bf16" and self.training)
+        return torch.autocast(
+            device, torch.bfloat16, enabled=self.precision == "bf16" and self.training
+        )
 
     def half(self) -> NoReturn:
         raise UserError(

@@ -62,9 +62,13 @@ class FairseqRiemannianAdam(FairseqOptimizer):
             "point_lr_scale": self.cfg.point_lr_scale,
         }
 
-    def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: dict[str, Any] | None = None) -> None:
+    def load_state_dict(
+        self, state_dict: dict[str, Any], optimizer_overrides: dict[str, Any] | None = None
+    ) -> None:
         """Flags given on resuming win over the saved ones, as --rho and --lr do."""
-        super().load_state_dict(state_dict, {**self.optimizer_config, **(optimizer_overrides or {})})
+        super().load_state_dict(
+            state_dict, {**self.optimizer_config, **(optimizer_overrides or {})}
+        )
 
     def multiply_grads(self, c: float) -> None:
         torch._foreach_mul_(self._gradients(), c)
@@ -87,7 +91,7 @@ class FairseqRiemannianAdam(FairseqOptimizer):
                 radius = torch.stack([lorentz.radius(table).max() for table in self.tables]).max()
                 drift = torch.stack([lorentz.drift(table).max() for table in self.tables]).max()
             metrics.log_scalar("radius", radius, weight=0, priority=410, round=3)
-            metrics.log_scalar("off_manifold", drift, weight=0, priority=420)
+            metrics.log_scalar("off_manifold", drift, weight=0, priority=420, round=8)
 
     def _descend(self) -> None:
         self.optimizer.step()
@@ -118,13 +122,17 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
                 loss = replay()
             super().multiply_grads(c)
             # In bits and weighted by tokens, like fairseq's own `loss`.
-            metrics.log_scalar("sam_loss", loss * c / math.log(2), weight=1 / c, priority=11, round=3)
+            metrics.log_scalar(
+                "sam_loss", loss * c / math.log(2), weight=1 / c, priority=11, round=3
+            )
             metrics.log_derived("sam_gap", _gap, priority=12)
         self._ready = True
 
     def _descend(self) -> None:
         if not self._ready:
-            raise RuntimeError("rsam stepped without its second pass: it needs fairseq's own Trainer")
+            raise RuntimeError(
+                "rsam stepped without its second pass: it needs fairseq's own Trainer"
+            )
         self._ready = False
         self.sam.descend()
 

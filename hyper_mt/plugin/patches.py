@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
 from torch import Tensor
 
@@ -19,7 +21,9 @@ from hyper_mt import compilation
 from hyper_mt.memory import reuse_freed_memory
 from hyper_mt.plugin.guards import check_training_flags, uses_plugin
 from hyper_mt.plugin.launch import launch
+from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
+from hyper_mt.plugin.search import ValidationGenerator
 from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints, copy_checkpoint, save_checkpoint
 
 Stock = Callable[..., Any]
@@ -86,7 +90,12 @@ def _replay(trainer: Any, samples: list[Any]) -> Tensor:
         sample, is_dummy = trainer._prepare_sample(sample)
         with model.no_sync() if workers > 1 and remaining else contextlib.nullcontext():
             loss, _, _ = trainer.task.train_step(
-                sample, model, trainer.criterion, trainer.optimizer, trainer.get_num_updates(), is_dummy
+                sample,
+                model,
+                trainer.criterion,
+                trainer.optimizer,
+                trainer.get_num_updates(),
+                is_dummy,
             )
         total += loss.detach()
     for module in (model, trainer.criterion):
@@ -96,12 +105,30 @@ def _replay(trainer: Any, samples: list[Any]) -> Tensor:
     return total / workers
 
 
+@_wraps(TranslationTask, "build_model")
+def _validate_with_fast_search(stock: Stock, task: Any, *args: Any, **kwargs: Any) -> Any:
+    """With fairseq's generator, --eval-bleu can take longer than the training between validations."""
+    model = stock(task, *args, **kwargs)
+    if isinstance(model, HyperTransformer) and task.cfg.eval_bleu:
+        settings = json.loads(task.cfg.eval_bleu_args)
+        if settings.keys() <= {"beam", "lenpen"}:
+            task.sequence_generator = ValidationGenerator(task.target_dictionary, **settings)
+    return model
+
+
 @_wraps(FairseqTask, "get_batch_iterator")
-def _batch_as_in_first_epoch(stock: Stock, task: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+def _batch_as_in_first_epoch(
+    stock: Stock, task: Any, dataset: Any, *args: Any, **kwargs: Any
+) -> Any:
     """A run groups its batches once, by seed + epoch, so a resumed run would group them otherwise."""
     epoch = kwargs.get("epoch", 1)
     regroups = kwargs.get("disable_iterator_cache") or kwargs.get("update_epoch_batch_itr")
-    if epoch == 1 or regroups or dataset in task.dataset_to_epoch_iter or not task.can_reuse_epoch_itr(dataset):
+    if (
+        epoch == 1
+        or regroups
+        or dataset in task.dataset_to_epoch_iter
+        or not task.can_reuse_epoch_itr(dataset)
+    ):
         return stock(task, dataset, *args, **kwargs)
     iterator = stock(task, dataset, *args, **{**kwargs, "epoch": 1})
     iterator.epoch = epoch

@@ -21,7 +21,9 @@ def launcher_placement() -> Placement | None:
         ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
     ):
         if rank in os.environ and int(os.environ.get(world_size, 1)) > 1:
-            return Placement(*(int(os.environ.get(name, 0)) for name in (rank, local_rank, world_size)))
+            return Placement(
+                *(int(os.environ.get(name, 0)) for name in (rank, local_rank, world_size))
+            )
     return None
 
 

@@ -41,7 +41,9 @@ class TransformerConfig:
 
     @property
     def encoder(self) -> "Shape":
-        return Shape(self.encoder_embed_dim, self.encoder_ffn_embed_dim, self.encoder_attention_heads)
+        return Shape(
+            self.encoder_embed_dim, self.encoder_ffn_embed_dim, self.encoder_attention_heads
+        )
 
     @property
     def decoder(self) -> "Shape":
@@ -63,7 +65,9 @@ class TransformerConfig:
                     f"2 or more coordinates: change it or --{side}-attention-heads"
                 )
             if layers < 1 or shape.ffn_dim < 2:
-                raise UserError(f"--{side}-layers must be 1 or more, --{side}-ffn-embed-dim 2 or more")
+                raise UserError(
+                    f"--{side}-layers must be 1 or more, --{side}-ffn-embed-dim 2 or more"
+                )
         if not all(0 <= p < 1 for p in (self.dropout, self.attention_dropout, self.embed_dropout)):
             raise UserError("a dropout rate must be at least 0 and less than 1")
         if not 0 < self.max_radius <= LARGEST_RADIUS:

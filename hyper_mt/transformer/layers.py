@@ -12,7 +12,9 @@ from hyper_mt.transformer.config import Shape, TransformerConfig
 
 
 # Packed sentences go through the CPU kernels, which are compiled already.
-compilable_block = functools.partial(compilable, unless=lambda _, x, layout, *rest: isinstance(layout, Packed))
+compilable_block = functools.partial(
+    compilable, unless=lambda _, x, layout, *rest: isinstance(layout, Packed)
+)
 
 
 class FeedForward(nn.Module):

@@ -21,7 +21,9 @@ class Encoded(NamedTuple):
 class _Stack(nn.Module):
     """What both sides share: an embedding, and the choice of a layout."""
 
-    def __init__(self, config: TransformerConfig, vocab_size: int, dim: int, length: int, pad: int) -> None:
+    def __init__(
+        self, config: TransformerConfig, vocab_size: int, dim: int, length: int, pad: int
+    ) -> None:
         super().__init__()
         self.pad = pad
         manifold = Lorentz(config.max_radius)
@@ -82,7 +84,11 @@ class Decoder(_Stack):
 
 class Transformer(nn.Module):
     def __init__(
-        self, config: TransformerConfig, source_vocab_size: int, target_vocab_size: int, pad: int = 1
+        self,
+        config: TransformerConfig,
+        source_vocab_size: int,
+        target_vocab_size: int,
+        pad: int = 1,
     ) -> None:
         super().__init__()
         config.check()

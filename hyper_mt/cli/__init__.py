@@ -1,0 +1,79 @@
+"""The command `hyper-mt`.
+
+Each subcommand is a module with `add_arguments` and `run`. It imports the library inside `run`,
+so that `--help` answers at once.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import hyper_mt
+from hyper_mt.cli import average, demo, evaluate, prepare, score, train, translate
+from hyper_mt.errors import UserError
+
+COMMANDS = (demo, prepare, train, average, translate, score, evaluate)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="hyper-mt", description=hyper_mt.__doc__)
+    parser.add_argument("--version", action="version", version=hyper_mt.__version__)
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = subparsers.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        command.set_defaults(command=module.run)
+        module.add_arguments(command)
+    args, flags = parser.parse_known_args(argv)
+    if flags and "flags" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(flags)}")
+    args.flags = flags
+    _quieten_dependencies()
+    try:
+        args.command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout once more on leaving, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (UserError, OSError) as error:
+        print(f"hyper-mt: error: {_describe(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        remedy = (
+            "check the path"
+            if isinstance(error, _PATH_ERRORS)
+            else "mend that and run the command again"
+        )
+        return f"{error.filename or 'cannot go on'}: {error.strerror.lower()}; {remedy}"
+    return str(error)
+
+
+_PATH_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+
+
+def _quieten_dependencies() -> None:
+    # Importing fairseq turns on debug logs, unless logging has been set up.
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    # fairseq calls much that torch has since deprecated, which users can do nothing about.
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+        # Workers inherit the options of the process that spawns them.
+        sys.warnoptions.append("ignore")

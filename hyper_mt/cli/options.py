@@ -1,0 +1,42 @@
+"""Arguments that several commands share."""
+
+import argparse
+from pathlib import Path
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", default="utf-8", help="of the input files (default: utf-8)")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_archives(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--archives", type=Path, metavar="DIR", help="take the published files from DIR"
+    )
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+
+
+def add_recipe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE", help="a recipe's name, or a TOML file")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="RUN",
+        help="the run folder to make, or to resume",
+    )
+
+
+def add_decoding(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--beam", type=int, metavar="N", help="beam size (default: the recipe's)")
+    parser.add_argument("--lenpen", type=float, help="length penalty (default: the recipe's)")
+    parser.add_argument(
+        "--checkpoint", help="best, last, average or a file (default: average, or else best)"
+    )

@@ -1,0 +1,89 @@
+"""Learn subwords and binarise a parallel corpus: a public one, or your own."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hyper_mt.cli import options
+from hyper_mt.errors import UserError
+
+if TYPE_CHECKING:
+    from hyper_mt.data.corpus import Corpus
+
+DEFAULT_VOCAB_SIZE = 8000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "corpus", nargs="?", help="multi30k, iwslt14 or wmt14; leave out for your own files"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DATA", help="the folder to make"
+    )
+    parser.add_argument("--source", metavar="LANGUAGE", help="the language to translate from")
+    parser.add_argument("--target", metavar="LANGUAGE", help="the language to translate into")
+    for split, description in (
+        ("train", "PREFIX.SOURCE and PREFIX.TARGET, or one tab-separated file"),
+        ("valid", "likewise; if left out, valid and test are split off from train"),
+        ("test", "likewise"),
+    ):
+        parser.add_argument(f"--{split}", type=Path, metavar="PREFIX", help=description)
+    parser.add_argument(
+        "--vocab-size",
+        type=int,
+        metavar="N",
+        help=f"joint subwords (default: the corpus's, or {DEFAULT_VOCAB_SIZE})",
+    )
+    options.add_archives(parser)
+    options.add_encoding(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from hyper_mt.data.benchmarks import load_benchmark
+    from hyper_mt.files import refuse_existing
+
+    refuse_existing(args.out)
+    if args.corpus and (args.train or args.valid or args.test):
+        raise UserError(f"give either {args.corpus} or your own files, not both")
+    corpus = (
+        load_benchmark(args.corpus, args.source, args.target, args.archives)
+        if args.corpus
+        else _own_corpus(args)
+    )
+    if args.vocab_size is not None:
+        corpus = dataclasses.replace(corpus, vocab_size=args.vocab_size)
+    prepare_and_report(corpus, args.out)
+
+
+def prepare_and_report(corpus: "Corpus", out: Path) -> None:
+    from hyper_mt.plugin.preparation import prepare
+
+    sizes, dropped = prepare(corpus, out)
+    print(
+        "dropped from train:", ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+    )
+    print(
+        f"wrote {out}:",
+        ", ".join(f"{sizes[split]:,} {split}" for split in ("train", "valid", "test")),
+        "pairs",
+    )
+
+
+def _own_corpus(args: argparse.Namespace) -> "Corpus":
+    from hyper_mt.data.corpus import Cleaning, Corpus
+    from hyper_mt.data.parallel import read_pairs
+
+    if not (args.source and args.target and args.train):
+        raise UserError("name a corpus, or give --source, --target and --train")
+    languages = args.source, args.target
+    held_out = [
+        prefix and read_pairs(prefix, languages, args.encoding)
+        for prefix in (args.valid, args.test)
+    ]
+    return Corpus(
+        Cleaning(languages),
+        DEFAULT_VOCAB_SIZE,
+        read_pairs(args.train, languages, args.encoding),
+        *held_out,
+    )

@@ -1,0 +1,1 @@
+"""From text as people save it to subword ids."""

@@ -1,0 +1,79 @@
+"""Recipes: the TOML files in configs/, the only place where hyperparameters are written."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from hyper_mt.data.text import read_lines
+from hyper_mt.errors import UserError
+
+_PACKAGE = Path(__file__).parents[1]
+# Inside the package once installed, and beside it in a checkout.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+Settings = dict[str, Any]
+
+
+def read_recipe(
+    name: str, named: Path = CONFIGS, within: Path = Path(), seen: tuple[Path, ...] = ()
+) -> Settings:
+    """The recipe in the folder `named`, or at a path, laid over the one that it `extends`."""
+    candidates = [named / f"{name}.toml", within / name]
+    path = next((p.resolve() for p in candidates if p.is_file()), None)
+    if path is None:
+        names = ", ".join(sorted(p.stem for p in named.glob("*.toml")))
+        raise UserError(f"unknown recipe {name!r}: choose from {names}, or give a file's path")
+    if path in seen:
+        raise UserError(f"{path} extends itself")
+    try:
+        settings = tomllib.loads("\n".join(read_lines(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+    if "extends" not in settings:
+        return settings
+    base = read_recipe(str(settings.pop("extends")), named, path.parent, (*seen, path))
+    for key, value in settings.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        base[key] = {**base[key], **value} if both_tables else value
+    return base
+
+
+def with_defaults(settings: Settings, defaults: Settings, where: str) -> Settings:
+    """The settings, completed. Each must have a default, and be of its type."""
+    for key, value in settings.items():
+        if key not in defaults:
+            raise UserError(f"{where}: unknown setting {key!r}; choose from {', '.join(defaults)}")
+        kind = type(defaults[key])
+        if type(value) is not kind and (kind, type(value)) != (float, int):
+            raise UserError(f"{where}: {key} must be of type {kind.__name__}, not {value!r}")
+    return {**defaults, **settings}
+
+
+class Recipe:
+    """A translation recipe.
+
+    Attributes:
+        train: fairseq-train's flags, without their dashes.
+        batches_per_update: how many batches make one update, however many workers share them.
+        decode, score: what `translate` and `evaluate` use for a run of this recipe.
+    """
+
+    def __init__(self, name: str) -> None:
+        sections = {"batches_per_update": 1, "train": {}, "decode": {}, "score": {}}
+        settings = with_defaults(read_recipe(name), sections, name)
+        self.train: Settings = settings["train"]
+        self.batches_per_update: int = settings["batches_per_update"]
+        self.decode = with_defaults(settings["decode"], {"beam": 4, "lenpen": 1.0}, name)
+        self.score = with_defaults(settings["score"], {"tokenize": "13a", "lowercase": False}, name)
+
+
+def as_flags(settings: Settings) -> list[str]:
+    """Command-line flags. `true` gives a bare flag, `false` none, and a list or a table its JSON."""
+    flags = []
+    for name, value in settings.items():
+        if value is not False:
+            flags.append(f"--{name}")
+        if not isinstance(value, bool):
+            flags.append(value if isinstance(value, str) else json.dumps(value))
+    return flags
