@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hyper_mt.geometry.manifold import Lorentz
+    from hyper_mt.kg.predictor import LinkPredictor
     from hyper_mt.optim.adam import RiemannianAdam
     from hyper_mt.optim.sam import RiemannianSAM
     from hyper_mt.translator import Translator
 
 __version__ = "0.1.0"
-__all__ = ["Lorentz", "RiemannianAdam", "RiemannianSAM", "Translator"]
+__all__ = ["LinkPredictor", "Lorentz", "RiemannianAdam", "RiemannianSAM", "Translator"]
 
 # Imported on first use, so that `hyper-mt --help` and `hyper-mt score` need not load torch.
 _HOMES = {
+    "LinkPredictor": "kg.predictor",
     "Lorentz": "geometry.manifold",
     "RiemannianAdam": "optim.adam",
     "RiemannianSAM": "optim.sam",

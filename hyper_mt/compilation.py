@@ -67,5 +67,5 @@ def _mark_varying_sizes(args: tuple[Any, ...]) -> None:
 def _has_compiler() -> bool:
     found = shutil.which(os.environ.get("CXX", "g++")) is not None
     if not found:
-        logger.warning("No C++ compiler found (install g++ or set CXX): running uncompiled.")
+        logger.warning("No C++ compiler (install g++ or set CXX): PyTorch blocks run uncompiled.")
     return found

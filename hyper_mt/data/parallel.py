@@ -3,26 +3,22 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hyper_mt.data.text import Pair, pair_up, read_lines
+from hyper_mt.data.text import Pair, find_file, pair_up, read_lines
 from hyper_mt.errors import UserError
 
 
 def read_pairs(prefix: Path, languages: Pair, encoding: str = "utf-8") -> Iterator[Pair]:
     """The pairs in PREFIX.source and PREFIX.target (or .gz), or else in the file PREFIX itself."""
-    source, target = (_find(f"{prefix}.{language}") for language in languages)
+    source, target = (find_file(f"{prefix}.{language}") for language in languages)
     if source and target:
         return pair_up(read_lines(source, encoding), read_lines(target, encoding), (source, target))
-    if table := _find(str(prefix)):
+    if table := find_file(prefix):
         return _read_table(table, encoding)
     missing = languages[1] if source else languages[0]
     raise UserError(
         f"{prefix}.{missing} does not exist: give the files' path without the language, "
         "or one tab-separated file"
     )
-
-
-def _find(name: str) -> Path | None:
-    return next((path for path in (Path(name), Path(f"{name}.gz")) if path.is_file()), None)
 
 
 def _read_table(path: Path, encoding: str) -> Iterator[Pair]:

@@ -21,6 +21,11 @@ Pair = tuple[str, str]
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
+def find_file(name: str | Path) -> Path | None:
+    """The file of that name, or else its gzipped twin."""
+    return next((path for path in (Path(name), Path(f"{name}.gz")) if path.is_file()), None)
+
+
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     with path.open("rb") as file:
         yield from decode_lines(file, str(path), encoding)

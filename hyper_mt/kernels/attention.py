@@ -11,11 +11,10 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from hyper_mt.kernels.matrix import multiply_narrow, set_point, softmax_narrow, space_dot, transpose
+from hyper_mt.kernels.dispatch import parallel, share
+from hyper_mt.kernels.matrix import multiply_narrow, softmax_narrow, transpose
+from hyper_mt.kernels.rows import ONE, ZERO, inner, set_point, space_dot
 from hyper_mt.kernels.simd import LANES, Array, full, kernel, load, store
-from hyper_mt.kernels.threads import parallel, share
-
-ONE, ZERO = np.float32(1), np.float32(0)
 
 
 @register_jitable
@@ -58,7 +57,7 @@ def attend(
         _weigh(query[:, head], key, sharpness, causal, scratch)
         multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
         for i in range(len(mean)):
-            factor = ONE / math.sqrt(max(mean[i, 0] * mean[i, 0] - space_dot(mean, mean, i), ONE))
+            factor = ONE / math.sqrt(max(-inner(mean, mean, i), ONE))
             set_point(mean, i, factor * mean[i, 0], mean, factor, mean, ZERO)
             inverse_norms[i, head] = factor
 
@@ -115,7 +114,7 @@ def _attend_backward(
         for j in range(keys):
             d_key[j, 0] = -d_key[j, 0]
         for i in range(queries):
-            d_sharpness += space_dot(d_query, query, i) - d_query[i, 0] * query[i, 0]
+            d_sharpness += inner(d_query, query, i)
             d_query[i, 0] = -d_query[i, 0]
     return d_sharpness / sharpness  # type: ignore[return-value]
 

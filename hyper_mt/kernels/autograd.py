@@ -7,19 +7,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from hyper_mt.kernels import attention, linear, normalizer
+from hyper_mt.kernels import attention, graph, linear, normalizer
+from hyper_mt.kernels.dispatch import arrays, use_torch_threads
 from hyper_mt.kernels.simd import WIDE, Array
-from hyper_mt.kernels.threads import use_torch_threads
-
-
-def applies_to(x: Tensor) -> bool:
-    """Whether the kernels can take over from the PyTorch definitions."""
-    plain = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
-    return plain and x.is_cpu and x.dtype == torch.float32
-
-
-def _arrays(*tensors: Tensor) -> list[Array]:
-    return [tensor.numpy(force=True) for tensor in tensors]
 
 
 def _empty(*shape: int) -> Tensor:
@@ -51,9 +41,9 @@ class Linear(torch.autograd.Function):
         y, polar = _empty(len(x), outputs), _empty(2, len(x) * len(scale))
         scratch = _empty(use_torch_threads(), linear.TILE, inputs)
         linear.forward(
-            *_arrays(x),
+            *arrays(x),
             gate,
-            *_arrays(weight.T.contiguous(), bias, scale, residual, y, polar, scratch),
+            *arrays(weight.T.contiguous(), bias, scale, residual, y, polar, scratch),
         )
         ctx.save_for_backward(x, weight, scale, y, polar)
         return y
@@ -70,10 +60,8 @@ class Linear(torch.autograd.Function):
             _zeros(threads, len(scale)),
         )
         scratch = _empty(threads, linear.TILE, inputs), _empty(threads, linear.TILE, outputs)
-        arrays = _arrays(
-            weight, scale, y, polar, d_y.contiguous(), d_x, d_residual, *sums, *scratch
-        )
-        linear.backward(*_arrays(x), ctx.gate, *arrays)
+        rest = arrays(weight, scale, y, polar, d_y.contiguous(), d_x, d_residual, *sums, *scratch)
+        linear.backward(*arrays(x), ctx.gate, *rest)
         d_weight, d_bias, d_scale = (by_thread.sum(0) for by_thread in sums)
         return (
             d_x,
@@ -104,7 +92,7 @@ class Attention(torch.autograd.Function):
         ctx.settings = *starts, np.float32(sharpness.item()), causal
         scratch = _empty(use_torch_threads(), *ctx.scratch_shape)
         attention.forward(
-            *_arrays(query, key_value), *ctx.settings, *_arrays(out, inverse_norms, scratch)
+            *arrays(query, key_value), *ctx.settings, *arrays(out, inverse_norms, scratch)
         )
         ctx.save_for_backward(query, key_value, out, inverse_norms)
         return out
@@ -115,8 +103,8 @@ class Attention(torch.autograd.Function):
         query, key_value, out, inverse_norms = ctx.saved_tensors
         gradients = _empty(*query.shape), _empty(*key_value.shape), _empty(len(ctx.settings[0]) - 1)
         scratch = _empty(use_torch_threads(), *ctx.scratch_shape)
-        arrays = _arrays(out, inverse_norms, d_out.contiguous(), *gradients, scratch)
-        attention.backward(*_arrays(query, key_value), *ctx.settings, *arrays)
+        rest = arrays(out, inverse_norms, d_out.contiguous(), *gradients, scratch)
+        attention.backward(*arrays(query, key_value), *ctx.settings, *rest)
         return gradients[0], gradients[1], gradients[2].sum(), None, None
 
 
@@ -130,6 +118,49 @@ def log_normalizer(
     d_weight, d_bias = _zeros(threads, wanted, dim), _zeros(threads, wanted)
     scratch = _empty(threads, words + dim + 2, WIDE)
     normalizer.log_normalizers(
-        *_arrays(x.contiguous(), weight, bias, out, d_x, d_weight, d_bias, scratch)
+        *arrays(x.contiguous(), weight, bias, out, d_x, d_weight, d_bias, scratch)
     )
     return out.sum(), d_x, d_weight.sum(0), d_bias.sum(0)
+
+
+class CandidateScores(torch.autograd.Function):
+    """queries[i]·table[c] + bias[c] for each c in row i of `chosen`."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, table: Tensor, bias: Tensor, chosen: Tensor) -> Tensor:
+        queries, out = queries.contiguous(), _empty(*chosen.shape)
+        graph.score_candidates(*arrays(queries, table, bias, chosen, out))
+        ctx.save_for_backward(queries, table, chosen)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        queries, table, chosen = ctx.saved_tensors
+        gradients = _empty(*queries.shape), _zeros(*table.shape), _zeros(len(table))
+        graph.score_candidates_backward(
+            *arrays(queries, table, chosen, d_out.contiguous(), *gradients)
+        )
+        return *gradients, None
+
+
+class ApplyMatrices(torch.autograd.Function):
+    """matrices[which[i]]·x[i] for each row."""
+
+    @staticmethod
+    def forward(ctx: Any, matrices: Tensor, which: Tensor, x: Tensor) -> Tensor:
+        inputs, out = (
+            (matrices, which.contiguous(), which.argsort(stable=True), x.contiguous()),
+            _empty(*x.shape),
+        )
+        graph.apply_matrices(*arrays(*inputs, out))
+        ctx.save_for_backward(*inputs)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        d_matrices, d_x = _zeros(*inputs[0].shape), _empty(*d_out.shape)
+        graph.apply_matrices_backward(*arrays(*inputs, d_out.contiguous(), d_matrices, d_x))
+        return d_matrices, None, d_x

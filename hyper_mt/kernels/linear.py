@@ -7,12 +7,12 @@ import numba
 import numpy as np
 
 from hyper_mt.constants import HASH_MIXER, MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
-from hyper_mt.kernels.matrix import multiply, set_point, space_dot
+from hyper_mt.kernels.dispatch import parallel, share
+from hyper_mt.kernels.matrix import multiply
+from hyper_mt.kernels.rows import ONE, ZERO, set_point, space_dot
 from hyper_mt.kernels.simd import LANES, Array, exp, full, kernel, load, store
-from hyper_mt.kernels.threads import parallel, share
 
 TILE = 64
-ONE, ZERO = np.float32(1), np.float32(0)
 
 
 class Gate(NamedTuple):

@@ -13,13 +13,10 @@ from hyper_mt.kernels.simd import (
     Array,
     exp,
     full,
-    inline,
     kernel,
     load,
     maximum,
     store,
-    total,
-    with_first,
 )
 
 
@@ -62,26 +59,6 @@ def transpose(matrix: Array, out: Array, factor: float) -> None:
     for j in range(matrix.shape[1]):
         for i in range(matrix.shape[0]):
             out[j, i] = factor * matrix[i, j]
-
-
-@inline
-def space_dot(a: Array, b: Array, row: int) -> float:
-    """The dot product of a[row] and b[row] without their first, time, coordinates."""
-    sums = with_first(load(a, row, 0, LANES) * load(b, row, 0, LANES), 0.0)
-    for column in range(LANES, a.shape[1], LANES):
-        sums += load(a, row, column, LANES) * load(b, row, column, LANES)
-    result: float = total(sums)
-    return result
-
-
-@inline
-def set_point(
-    out: Array, row: int, time: float, a: Array, times_a: float, b: Array, times_b: float
-) -> None:
-    """out[row] = (time, the space part of times_a·a[row] + times_b·b[row])."""
-    for column in range(0, out.shape[1], LANES):
-        part = load(a, row, column, LANES) * times_a + load(b, row, column, LANES) * times_b
-        store(out, row, column, part if column else with_first(part, time))
 
 
 def _softmax(lanes: int) -> Callable[[Array, Array], None]:

@@ -56,15 +56,20 @@ def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any
     return builder.call(function, args, **flags)
 
 
-def _locate(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> tuple[Any, Any]:
-    """The address of matrix[row, column], and which lanes from there lie within the row."""
+def _locate(
+    context: Any, builder: Any, signature: Any, args: Any, lanes: int
+) -> tuple[Any, Any, Any]:
+    """The address of matrix[row, column], whether all lanes from there are in the row, and which."""
     matrix = context.make_array(signature.args[0])(context, builder, args[0])
     row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
     pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, [row, column])
     remaining = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), column), _INT)
     indices = ir.VectorType(_INT, lanes)(list(range(lanes)))
-    inside = builder.icmp_signed("<", indices, _repeat(builder, remaining, lanes))
-    return builder.bitcast(pointer, ir.VectorType(_FLOAT, lanes).as_pointer()), inside
+    return (
+        builder.bitcast(pointer, ir.VectorType(_FLOAT, lanes).as_pointer()),
+        builder.icmp_signed(">=", remaining, _INT(lanes)),
+        builder.icmp_signed("<", indices, _repeat(builder, remaining, lanes)),
+    )
 
 
 @intrinsic(prefer_literal=True)
@@ -73,11 +78,19 @@ def load(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     count = lanes.literal_value
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, inside = _locate(context, builder, signature, args, count)
+        pointer, is_whole, inside = _locate(context, builder, signature, args, count)
         zero = ir.VectorType(_FLOAT, count)(None)
-        return _call(
-            builder, f"masked.load.v{count}f32.p0", zero.type, pointer, _INT(4), inside, zero
-        )
+        result = cgutils.alloca_once(builder, zero.type)
+        # A masked access is several times slower on memory that is not in the nearest cache.
+        with builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                builder.store(builder.load(pointer, align=4), result)
+            with partial:
+                name = f"masked.load.v{count}f32.p0"
+                builder.store(
+                    _call(builder, name, zero.type, pointer, _INT(4), inside, zero), result
+                )
+        return builder.load(result)
 
     return Vector(count)(matrix, row, column, lanes), generate
 
@@ -87,9 +100,13 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     """matrix[row, column : column + lanes] = vector."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer, inside = _locate(context, builder, signature, args, vector.lanes)
-        name = f"masked.store.v{vector.lanes}f32.p0"
-        _call(builder, name, ir.VoidType(), args[3], pointer, _INT(4), inside)
+        pointer, is_whole, inside = _locate(context, builder, signature, args, vector.lanes)
+        with builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                builder.store(args[3], pointer, align=4)
+            with partial:
+                name = f"masked.store.v{vector.lanes}f32.p0"
+                _call(builder, name, ir.VoidType(), args[3], pointer, _INT(4), inside)
 
     return types.void(matrix, row, column, vector), generate
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import centroid, flip_time
 from hyper_mt.kernels import autograd as kernels
+from hyper_mt.kernels.dispatch import applies_to
 
 
 class Padded(NamedTuple):
@@ -78,4 +79,4 @@ Layout = Padded | Packed
 
 def choose_layout(is_token: Tensor, weight: Tensor) -> Layout:
     """The fastest layout for a model that has weights like this one."""
-    return Packed(is_token) if kernels.applies_to(weight) else Padded(is_token)
+    return Packed(is_token) if applies_to(weight) else Padded(is_token)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hyper_mt.kernels import autograd as kernels
+from hyper_mt.kernels.dispatch import applies_to
 from hyper_mt.kernels.linear import Gate
 from hyper_mt.nn.dropout import draw_keys, dropout, threshold
 from hyper_mt.nn.lift import lift
@@ -51,7 +52,7 @@ class LorentzLinear(nn.Module):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """(..., in_dim) → (..., maps·out_dim), a row of maps·heads points."""
         rate = self.dropout if self.training else 0.0
-        if kernels.applies_to(self.weight):
+        if applies_to(self.weight):
             return self._by_kernel(x, residual, rate)
         # Autocast may round this product, but nothing after it.
         z = functional.linear(dropout(x.relu() if self.rectify else x, rate), self.weight)

@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from hyper_mt.compilation import compilable
 from hyper_mt.kernels import autograd as kernels
+from hyper_mt.kernels.dispatch import applies_to
 
 # Logits held at once. A CPU's should stay in cache; a GPU wants few, large kernels.
 CHUNK_LOGITS_CPU, CHUNK_LOGITS_GPU = 1 << 22, 1 << 26
@@ -48,7 +49,7 @@ class _LogNormalizer(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
     ) -> Tensor:
-        if kernels.applies_to(x) and counted.all():
+        if applies_to(x) and counted.all():
             total, *gradients = kernels.log_normalizer(x, weight, bias, with_gradients)
         else:
             total, *gradients = _in_chunks(x, weight, bias, counted, with_gradients)

@@ -11,6 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from hyper_mt.compilation import compilable
 from hyper_mt.geometry.manifold import manifold_of
+from hyper_mt.kernels import points as kernels
 
 
 class RiemannianAdam(torch.optim.Optimizer):
@@ -70,15 +71,17 @@ class RiemannianAdam(torch.optim.Optimizer):
         state = self.state[points]
         state["step"] += 1
         step, (beta1, beta2) = state["step"].double(), group["betas"]
-        # Tensors, so that their changing values are not compiled in.
         step_size = group["lr"] * group["point_lr_scale"] / (1 - beta1**step)
-        moved, state["exp_avg"], state["exp_avg_sq"] = _geodesic_step(
-            manifold,
-            (points.detach(), points.grad, state["exp_avg"], state["exp_avg_sq"]),
-            (step_size.to(points.dtype), (1 - beta2**step).to(points.dtype)),
-            (beta1, beta2, group["eps"]),
-        )
-        points.copy_(moved)
+        tables = points.detach(), points.grad, state["exp_avg"], state["exp_avg_sq"]
+        # Tensors, so that their changing values are not compiled in.
+        schedule = step_size.to(points.dtype), (1 - beta2**step).to(points.dtype)
+        constants = beta1, beta2, group["eps"]
+        if kernels.applies_to(manifold, points):
+            kernels.adam_step(manifold, tables, *schedule, *constants)
+        else:
+            moved, *moments = _geodesic_step(manifold, tables, schedule, constants)
+            state["exp_avg"], state["exp_avg_sq"] = moments
+            points.copy_(moved)
 
     def _step_flat(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
         """All Euclidean parameters in one call of torch's fused kernel."""

@@ -23,6 +23,7 @@ from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from hyper_mt.compilation import compilable
 from hyper_mt.geometry.lorentz import flip_time
 from hyper_mt.geometry.manifold import manifold_of
+from hyper_mt.kernels import points as kernels
 from hyper_mt.optim.adam import RiemannianAdam
 
 
@@ -114,7 +115,9 @@ class RiemannianSAM(torch.optim.Optimizer):
         """Lines 4 and 5. Scale or clip the second gradient before this call."""
         for points, uphill in self._uphill:
             if points.grad is not None:
-                points.grad = _carry_back(manifold_of(points), uphill, points.detach(), points.grad)
+                manifold = manifold_of(points)
+                carry = kernels.carry_back if kernels.applies_to(manifold, points) else _carry_back
+                points.grad = carry(manifold, uphill, points.detach(), points.grad)
         self._uphill = []
         self.base_optimizer.step()
 
@@ -135,8 +138,11 @@ class RiemannianSAM(torch.optim.Optimizer):
             rho = torch.where(norm == 0, 0.0, rho / norm)
         if flat:
             torch._foreach_add_(flat, torch._foreach_mul([p.grad for p in flat], rho))
-        self._uphill = [(p, _climb(manifold, p.detach(), p.grad, rho)) for p, manifold in curved]
-        for points, uphill in self._uphill:
+        self._uphill = []
+        for points, manifold in curved:
+            climb = kernels.climb if kernels.applies_to(manifold, points) else _climb
+            uphill = climb(manifold, points.detach(), points.grad, rho)
+            self._uphill.append((points, uphill))
             points.copy_(uphill)
 
     def _parameters(self) -> list[Tensor]:

@@ -9,7 +9,7 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 from torch import Tensor
 
-from hyper_mt.transformer.config import setting
+from hyper_mt.settings import setting
 
 FUSED_CRITERION = "fused_label_smoothed_cross_entropy"
 

@@ -6,13 +6,18 @@ from typing import Any, NoReturn
 
 import torch
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
-from fairseq.models import FairseqEncoderDecoderModel, FairseqIncrementalDecoder, register_model
-from fairseq.models import FairseqEncoder
+from fairseq.models import (
+    FairseqEncoder,
+    FairseqEncoderDecoderModel,
+    FairseqIncrementalDecoder,
+    register_model,
+)
 from omegaconf import II
 from torch import Tensor
 
 from hyper_mt.errors import UserError
-from hyper_mt.transformer.config import TransformerConfig, setting
+from hyper_mt.settings import setting
+from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Decoder, Encoded, Encoder
 
 Precision: Any = ChoiceEnum(["fp32", "bf16"])

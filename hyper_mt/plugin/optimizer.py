@@ -24,7 +24,7 @@ from hyper_mt.geometry import lorentz
 from hyper_mt.geometry.manifold import Lorentz, manifold_of
 from hyper_mt.optim.adam import RiemannianAdam
 from hyper_mt.optim.sam import RiemannianSAM
-from hyper_mt.transformer.config import setting
+from hyper_mt.settings import setting
 
 
 @dataclass

@@ -8,7 +8,7 @@ from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
 from hyper_mt.errors import UserError
-from hyper_mt.transformer.config import setting
+from hyper_mt.settings import setting
 
 
 @dataclass

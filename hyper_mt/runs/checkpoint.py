@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import pickle
 import shutil
 from pathlib import Path
 from typing import Any
@@ -30,33 +29,39 @@ def allow_fairseq_checkpoints() -> None:
     torch.serialization.add_safe_globals(_PLAIN_DATA)
 
 
-def load_checkpoint(path: Path) -> dict[str, Any]:
+def load_data(path: Path, required_key: str) -> dict[str, Any]:
     allow_fairseq_checkpoints()
     with path.open("rb") as file:
         try:
-            state = torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
-            state = None
-    if not isinstance(state, dict) or "model" not in state:
+            data = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception:  # a damaged file can fail in any way
+            data = None
+    if not isinstance(data, dict) or required_key not in data:
         raise UserError(
-            f"{path} is damaged, or holds more than weights and settings: "
-            "put a whole checkpoint in its place"
+            f"{path} is damaged, or holds more than tensors and settings: put a whole copy in its place"
         )
-    return state
+    return data
+
+
+def save_data(data: dict[str, Any], path: Path) -> None:
+    # By way of memory, because torch turns a full disk into an unreadable RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(data, buffer)
+    with atomic_file(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    return load_data(path, "model")
 
 
 def save_checkpoint(state: dict[str, Any], path: Path) -> None:
-    weights = state["model"].values()
-    if not all(weight.isfinite().all() for weight in weights):
+    if not all(weight.isfinite().all() for weight in state["model"].values()):
         raise UserError(
             f"the weights are NaN or infinite, so {path} was not written and the last checkpoint "
             "is intact: lower the learning rate"
         )
-    # By way of memory, because torch turns a full disk into an unreadable RuntimeError.
-    buffer = io.BytesIO()
-    torch.save(state, buffer)
-    with atomic_file(path) as file:
-        file.write(buffer.getbuffer())
+    save_data(state, path)
 
 
 def copy_checkpoint(source: Path, destination: Path) -> None:

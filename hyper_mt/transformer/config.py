@@ -1,17 +1,13 @@
 """The model's settings, under fairseq's usual names."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Optional
 
 from hyper_mt.errors import UserError
+from hyper_mt.settings import setting
 
 # Beyond this, x₀² passes 1e6 and float32 no longer tells a point from the light cone.
 LARGEST_RADIUS = 8.0
-
-
-def setting(default: Any, description: str) -> Any:
-    """A dataclass field that fairseq turns into a flag with this help text."""
-    return field(default=default, metadata={"help": description})
 
 
 @dataclass

@@ -10,7 +10,6 @@ from hyper_mt.nn.layout import Layout, Packed
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.transformer.config import Shape, TransformerConfig
 
-
 # Packed sentences go through the CPU kernels, which are compiled already.
 compilable_block = functools.partial(
     compilable, unless=lambda _, x, layout, *rest: isinstance(layout, Packed)

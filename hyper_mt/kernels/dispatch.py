@@ -1,12 +1,23 @@
-"""Running a kernel on torch's threads."""
+"""When a kernel may be used, and how it is run on torch's tensors and threads."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import torch
+from torch import Tensor
 
-from hyper_mt.kernels.simd import kernel
+from hyper_mt.kernels.simd import Array, kernel
+
+
+def applies_to(x: Tensor) -> bool:
+    """Whether the kernels can take over from the PyTorch definitions."""
+    plain = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
+    return plain and x.is_cpu and x.dtype == torch.float32
+
+
+def arrays(*tensors: Tensor) -> list[Array]:
+    return [tensor.numpy(force=True) for tensor in tensors]
 
 
 def parallel(function: Callable[..., Any]) -> Any:

@@ -1,0 +1,1 @@
+"""Knowledge-graph completion with HyboNet's link predictor. It does not need fairseq."""

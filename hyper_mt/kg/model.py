@@ -1,0 +1,95 @@
+"""HyboNet's link predictor (Chen et al., 2022).
+
+h′ = lift(W_r·e_h + (0, c_r))
+score(h, r, t) = margin + 2⟨h′, e_t⟩ + b_head[h] + b_tail[t]
+"""
+
+import math
+
+import geoopt
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hyper_mt.geometry.lorentz import flip_time, random_points, with_time
+from hyper_mt.geometry.manifold import Lorentz
+from hyper_mt.kernels import autograd as kernels
+from hyper_mt.kernels.dispatch import applies_to
+from hyper_mt.kg.settings import GraphSettings
+from hyper_mt.nn.lift import lift
+
+
+class GraphModel(nn.Module):
+    """Each of the `relations` has an inverse with weights of its own."""
+
+    def __init__(self, entities: int, relations: int, settings: GraphSettings) -> None:
+        super().__init__()
+        self.settings, dim = settings, settings.dim
+        manifold = Lorentz(max_radius=math.asinh(settings.max_norm))
+        self.points = geoopt.ManifoldParameter(
+            manifold.projx(random_points(entities, dim)), manifold=manifold
+        )
+        self.head_bias = nn.Parameter(torch.zeros(entities))
+        self.tail_bias = nn.Parameter(torch.zeros(entities))
+        self.matrices = nn.Parameter(nn.init.kaiming_uniform_(torch.empty(2 * relations, dim, dim)))
+        self.shifts = nn.Parameter(torch.zeros(2 * relations, dim))
+
+    def forward(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        """The scores, (queries, candidates), of each query's own row of `tails`."""
+        queries = self.queries(heads, relations)
+        if applies_to(queries):
+            scores: Tensor = kernels.CandidateScores.apply(
+                queries, self.points, self.tail_bias, tails
+            )
+        else:
+            scores = (functional.embedding(tails, self.points) @ queries[..., None])[
+                ..., 0
+            ] + self.tail_bias[tails]
+        return scores + self.offsets(heads)
+
+    def queries(self, heads: Tensor, relations: Tensor) -> Tensor:
+        """2·flip_time(h′), whose dot product with e_t is 2⟨h′, e_t⟩."""
+        # The heads' few rows are added straight to the dense gradient from the tails.
+        points = functional.embedding(heads, self.points, sparse=heads.is_cpu)
+        z = apply_matrices(self.matrices, relations, points)
+        z = z + with_time(self.shifts.index_select(0, relations), 0.0)
+        return 2 * flip_time(lift(z, z.new_full((), self.settings.max_scale)))
+
+    def offsets(self, heads: Tensor) -> Tensor:
+        """The part of a score that is the same for every tail: (queries, 1)."""
+        return self.settings.margin + self.head_bias.index_select(0, heads)[:, None]
+
+    def against_all(self, queries: Tensor) -> Tensor:
+        """Every entity's score as the tail, less `offsets`: (queries, entities)."""
+        return functional.linear(queries, self.points, self.tail_bias)
+
+    def loss(self, scores: Tensor) -> Tensor:
+        """The mean loss, where the first candidate of each row is the true one."""
+        if self.settings.loss == "softmax":
+            return -scores.log_softmax(1)[:, 0].mean()
+        is_true = torch.zeros_like(scores)
+        is_true[:, 0] = 1
+        return functional.binary_cross_entropy_with_logits(scores, is_true)
+
+
+def apply_matrices(matrices: Tensor, which: Tensor, x: Tensor) -> Tensor:
+    """matrices[which[i]]·x[i] for each row, without a copy of its matrix for each row.
+
+    Rows are sorted into equal blocks that each use one matrix, for a single batched product.
+    """
+    if applies_to(x):
+        products: Tensor = kernels.ApplyMatrices.apply(matrices, which, x)
+        return products
+    count, (rows, dim) = len(matrices), x.shape
+    size = max(rows // count, 1)
+    which, order = which.sort(stable=True)
+    uses = torch.bincount(which, minlength=count)
+    blocks = (uses + size - 1) // size
+    # A row's place: where its matrix's blocks start, plus its rank among that matrix's rows.
+    shift = (blocks.cumsum(0) - blocks) * size - (uses.cumsum(0) - uses)
+    places = torch.empty_like(order).index_copy_(
+        0, order, torch.arange(rows, device=x.device) + shift[which]
+    )
+    owners = torch.repeat_interleave(blocks)
+    grouped = x.new_zeros(len(owners) * size, dim).index_copy(0, places, x).view(-1, size, dim)
+    return (grouped @ matrices.index_select(0, owners).mT).flatten(0, 1).index_select(0, places)

@@ -1,0 +1,60 @@
+"""A knowledge-graph run folder: its settings, its graph and its checkpoints."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hyper_mt.errors import UserError
+from hyper_mt.files import atomic_folder, read_manifest, write_manifest
+from hyper_mt.kg.graph import Graph
+from hyper_mt.kg.settings import GraphSettings, flag_of
+from hyper_mt.runs.checkpoint import load_data, save_data
+
+MANIFEST, GRAPH = "kg.json", "graph.pt"
+# These say only when to stop, so a resumed run may change them.
+_OPEN_TO_CHANGE = ("epochs", "patience", "benchmark")
+
+
+@dataclass(frozen=True)
+class GraphRun:
+    path: Path
+    settings: dict[str, Any]
+    data_fingerprint: str
+
+    @classmethod
+    def open(cls, path: Path) -> "GraphRun":
+        return read_manifest(
+            cls, path / MANIFEST, "a knowledge-graph run: make one with `hyper-mt kg train`"
+        )
+
+    @classmethod
+    def start(cls, path: Path, graph: Graph, settings: GraphSettings) -> "GraphRun":
+        """Make the folder, or make sure that an existing one holds the same experiment."""
+        run = cls(path, dataclasses.asdict(settings), graph.fingerprint())
+        if not (path / MANIFEST).exists():
+            with atomic_folder(path) as folder:
+                save_data(vars(graph), folder / GRAPH)
+                write_manifest(run, folder / MANIFEST)
+        begun = cls.open(path)
+        if begun.data_fingerprint != run.data_fingerprint:
+            raise UserError(
+                f"{path} was trained on other data: give the same --data, or another --out"
+            )
+        for name, value in begun.settings.items():
+            if name not in _OPEN_TO_CHANGE and run.settings.get(name) != value:
+                raise UserError(
+                    f"{path} was begun with {flag_of(name)} {value}: repeat that, or choose another --out"
+                )
+        return run
+
+    def save(self) -> None:
+        write_manifest(self, self.path / MANIFEST)
+
+    def graph(self) -> Graph:
+        return Graph(**load_data(self.path / GRAPH, "splits"))
+
+    @property
+    def checkpoint(self) -> Path:
+        """One file for the last state and the best weights, so that no kill can part them."""
+        return self.path / "checkpoint.pt"
