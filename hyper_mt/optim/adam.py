@@ -131,5 +131,5 @@ def _geodesic_step(
     momentum = momentum.lerp(gradient, 1 - beta1)
     second_moment = second_moment.lerp(manifold.component_inner(points, gradient), 1 - beta2)
     rate = step_size / ((second_moment / second_correction).sqrt() + eps)
-    moved = manifold.retr(points, -rate * momentum)
-    return moved, manifold.transp(points, moved, momentum), second_moment
+    moved, momentum = manifold.retr_transp(points, -rate * momentum, momentum)
+    return moved, momentum, second_moment

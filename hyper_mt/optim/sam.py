@@ -169,11 +169,16 @@ def _carry_back(
     manifold: geoopt.Manifold, uphill: Tensor, points: Tensor, gradient: Tensor
 ) -> Tensor:
     """Δ, written as the Euclidean gradient that the base optimizer will convert into Δ."""
+    if type(manifold).transp is geoopt.Manifold.transp:
+        # geoopt has no transport here. Converting the gradient at w, not at w_adv, is one.
+        return gradient
     delta = manifold.transp(uphill, points, manifold.egrad2rgrad(uphill, gradient))
     if isinstance(manifold, geoopt.Lorentz):
         return flip_time(delta)
     # On any manifold that is the gradient of v ↦ ⟨Δ,v⟩ under its metric.
-    lowered: Tensor = torch.func.grad(lambda v: manifold.inner(points, delta, v).sum())(delta)
+    lowered: Tensor = torch.func.grad(
+        lambda v: manifold.inner(points, delta, v, keepdim=True).sum()
+    )(delta)
     return lowered
 
 

@@ -1,0 +1,68 @@
+import functools
+import http.server
+import os
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+from hyper_mt.data.synthetic import generate
+from tests.support import cli, write_lines
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_contained(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("HYPER_MT_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("HYPER_MT_DATA names no folder of public corpora")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A prepared synthetic corpus, whose epoch is ten batches of 512 tokens."""
+    folder, pairs = tmp_path_factory.mktemp("corpus"), generate(290, seed=1)
+    for split, part in ("train", pairs[:250]), ("valid", pairs[250:270]), ("test", pairs[270:]):
+        for language, lines in zip(("en", "de"), zip(*part, strict=True), strict=True):
+            write_lines(folder / f"{split}.{language}", lines)
+    splits = [x for split in ("train", "valid", "test") for x in (f"--{split}", folder / split)]
+    cli(
+        "prepare",
+        "--source",
+        "en",
+        "--target",
+        "de",
+        *splits,
+        "--vocab-size",
+        250,
+        "--out",
+        folder / "data",
+    )
+    return folder / "data"
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A folder, and the loopback address at which it is served."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield folder, f"http://127.0.0.1:{httpd.server_port}"
+        httpd.shutdown()

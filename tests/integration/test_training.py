@@ -1,0 +1,247 @@
+"""Training through fairseq, in one process."""
+
+import errno
+import json
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from hyper_mt import RiemannianAdam, RiemannianSAM
+from hyper_mt.geometry import lorentz
+from hyper_mt.runs.checkpoint import load_checkpoint, updates_of
+from hyper_mt.runs.recipe import CONFIGS
+from tests.support import NO_DROPOUT, TINY, cli, largest_difference, refusal, training, weights
+
+# With the default ε, Adam would blow up rounding errors in gradients that are nearly zero.
+SMOOTH = ["--adam-eps", "1e-3", "--warmup-updates", "10", "--rho", "0.05"]
+
+
+def trainer_for(data, tmp_path, *flags):
+    from fairseq import tasks
+    from fairseq.trainer import Trainer
+
+    from hyper_mt.data.folder import DataFolder
+    from hyper_mt.plugin.training import Training
+    from hyper_mt.runs.recipe import Recipe
+
+    cfg = Training.plan(
+        Recipe("demo"), DataFolder.open(data), tmp_path, [*TINY, "--cpu", *flags]
+    ).cfg
+    torch.manual_seed(0)
+    task = tasks.setup_task(cfg.task)
+    trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+    task.load_dataset("train")
+    dataset = task.dataset("train")
+    return trainer, lambda rows: dataset.collater([dataset[i] for i in rows])
+
+
+def test_rho_0_equals_riemannian_adam(data, tmp_path):
+    cli(*training(data, tmp_path / "adam", "--max-update", 5, "--optimizer", "riemannian_adam"))
+    cli(*training(data, tmp_path / "sam", "--max-update", 5, "--rho", 0))
+    assert largest_difference(weights(tmp_path / "adam"), weights(tmp_path / "sam")) == 0
+
+
+def test_the_second_pass_sees_the_same_batches_and_dropout_masks(data, tmp_path):
+    for name, rho in ("none", 0), ("tiny", 1e-12), ("real", 0.05):
+        cli(
+            *training(
+                data,
+                tmp_path / name,
+                *SMOOTH,
+                "--max-update",
+                3,
+                "--update-freq",
+                2,
+                "--dropout",
+                0.3,
+                "--rho",
+                rho,
+            )
+        )
+    none, tiny, real = (weights(tmp_path / name) for name in ("none", "tiny", "real"))
+    assert largest_difference(none, tiny) < 1e-5 < 1e-3 < largest_difference(none, real)
+
+
+@pytest.mark.parametrize("normalize", [[], ["--rsam-normalize"]])
+@pytest.mark.parametrize(
+    "criterion", ["label_smoothed_cross_entropy", "fused_label_smoothed_cross_entropy"]
+)
+def test_accumulating_equals_one_batch_of_both_equals_plain_pytorch(
+    data, tmp_path, normalize, criterion
+):
+    flags = [*SMOOTH, *NO_DROPOUT, *normalize, "--criterion", criterion]
+    (accumulating, batch), (whole, _), (plain, _) = (
+        trainer_for(data, tmp_path, *flags) for _ in range(3)
+    )
+    both, model = batch(range(20)), plain.get_model()
+    accumulating.train_step([batch(range(5)), batch(range(5, 20))])
+    whole.train_step([both])
+
+    def closure():
+        from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+
+        model.zero_grad()
+        log_probabilities = model(**both["net_input"])[0].log_softmax(-1)
+        (
+            label_smoothed_nll_loss(log_probabilities, both["target"], 0.1, 1)[0] / both["ntokens"]
+        ).backward()
+
+    adam = RiemannianAdam(
+        model.parameters(), 16**-0.5 * 10**-1.5, (0.9, 0.998), 1e-3, point_lr_scale=8
+    )
+    RiemannianSAM(adam, 0.05, bool(normalize), max_grad_norm=0.5).step(closure)
+    for trainer in accumulating, whole:
+        assert largest_difference(trainer.get_model().state_dict(), model.state_dict()) < 1e-5
+
+
+def test_noam_peaks_as_in_table_5(data, tmp_path):
+    trainer, _ = trainer_for(
+        data, tmp_path, "--encoder-embed-dim", "64", "--lr", "5", "--warmup-updates", "8000"
+    )
+    rates = [trainer.lr_scheduler.step_update(done) for done in (0, 7999, 31_999)]
+    assert rates == pytest.approx([0.00699 / 8000, 0.00699, 0.00699 / 2], rel=1e-3)
+
+
+@pytest.mark.parametrize("stop", [4, 10, 13])
+def test_a_resumed_run_equals_the_unbroken_one(data, tmp_path, stop):
+    cli(*training(data, tmp_path / "unbroken", "--max-update", 24))
+    cli(*training(data, tmp_path / "first", "--max-update", stop))
+    (tmp_path / "first").rename(tmp_path / "moved")
+    for _ in range(2):  # the second time, there is nothing left to do
+        cli(*training(data, tmp_path / "moved", "--max-update", 24))
+    assert largest_difference(weights(tmp_path / "unbroken"), weights(tmp_path / "moved")) == 0
+
+
+def test_a_run_is_not_resumed_as_something_else(data, tmp_path):
+    cli(*training(data, tmp_path / "run", "--max-update", 1))
+    assert "another model" in refusal(*training(data, tmp_path / "run", "--encoder-layers", 2))
+    other = shutil.copytree(data, tmp_path / "other")
+    for kind in "bin", "idx":
+        shutil.copy(other / f"test.en-de.de.{kind}", other / f"train.en-de.de.{kind}")
+    assert "other data" in refusal(*training(other, tmp_path / "run"))
+    assert "not empty" in refusal(*training(data, other))
+
+
+@pytest.mark.parametrize("failing_write", [1, 2], ids=["the numbered checkpoint", "its copy"])
+def test_a_full_disk_leaves_the_last_checkpoint_whole(data, tmp_path, monkeypatch, failing_write):
+    cli(*training(data, tmp_path, "--max-update", 2))
+    writes = []
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 10_000:
+            writes.append(descriptor)
+        if len(writes) == failing_write:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    message = refusal(*training(data, tmp_path, "--max-update", 4, "--save-interval-updates", 1))
+    assert re.search("checkpoint.*no space left", message)
+    assert updates_of(load_checkpoint(tmp_path / "checkpoint_last.pt")) == 2
+    assert not list(tmp_path.glob("*.partial"))
+
+
+@pytest.mark.parametrize("flags", [["--rho", 1e38], ["--lr", 1e42]])
+def test_a_nan_stops_the_run_and_leaves_the_last_checkpoint(data, tmp_path, flags):
+    cli(*training(data, tmp_path, "--max-update", 2))
+    before = (tmp_path / "checkpoint_last.pt").read_bytes()
+    assert "NaN" in refusal(*training(data, tmp_path, "--max-update", 3, *flags))
+    assert (tmp_path / "checkpoint_last.pt").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        ("--optimizer adam", "--optimizer rsam"),
+        ("--fp16", "--precision bf16"),
+        ("--memory-efficient-fp16", "--precision bf16"),
+        ("--bf16", "--precision bf16"),
+        ("--amp", "--precision bf16"),
+        ("--store-ema", "hyper-mt average"),
+        ("--use-bmuf", "--ddp-backend"),
+        ("--zero-sharding os", "--ddp-backend"),
+        ("--ddp-backend fully_sharded", "legacy_ddp"),
+        ("--arch transformer", "--criterion label_smoothed_cross_entropy"),
+        ("--save-dir elsewhere", "--out"),
+        ("--rhoo 1", "unknown flag --rhoo"),
+        ("--rho -1", "0 or more"),
+        ("--rho x", "invalid float"),
+        ("--lr x", "--lr"),
+        ("--adam-betas (0.9,", "betas"),
+        ("--encoder-attention-heads 5", "not divisible"),
+        ("--workers 0", "1 or more"),
+    ],
+)
+def test_harmful_flags_are_refused_with_a_remedy(data, tmp_path, flags, remedy):
+    assert remedy in refusal(*training(data, tmp_path, *flags.split()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "workers", "accumulated"),
+    [
+        ("", "1", "4"),
+        ("--workers 2", "2", "2"),
+        ("--workers 4", "4", "1"),
+        ("--workers 3 --update-freq 7", "3", "7"),
+    ],
+)
+def test_the_update_keeps_its_size(data, tmp_path, flags, workers, accumulated):
+    command = shlex.split(
+        cli(
+            "train",
+            "iwslt14",
+            "--data",
+            data,
+            "--out",
+            tmp_path / "run",
+            "--cpu",
+            "--dry-run",
+            *flags.split(),
+        )
+    )
+    last_values = dict(zip(command, command[1:], strict=False))
+    assert (last_values["--distributed-world-size"], last_values["--update-freq"]) == (
+        workers,
+        accumulated,
+    )
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in CONFIGS.glob("*.toml")))
+def test_every_recipe_is_a_valid_command(data, tmp_path, recipe):
+    assert cli("train", recipe, "--data", data, "--out", tmp_path, "--dry-run").startswith(
+        "fairseq-train "
+    )
+
+
+def test_logs_and_averaging(data, tmp_path):
+    from fairseq.logging import progress_bar
+
+    flags = "--max-update 6 --log-interval 2 --save-interval-updates 2 --warmup-updates 3".split()
+    printed = cli("train", "demo", "--data", data, "--out", tmp_path, *TINY, *flags)
+    progress_bar._close_writers()
+    logged = {
+        tag: EventAccumulator(str(tmp_path / "tensorboard" / tag)).Reload().Tags()["scalars"]
+        for tag in ("train_inner", "valid")
+    }
+    for name in "loss", "sam_loss", "sam_gap", "lr", "gnorm", "radius", "off_manifold", "wps":
+        assert name in logged["train_inner"]
+        assert f" {name}=" in printed
+    assert "bleu" in logged["valid"]
+    assert json.loads((tmp_path / "run.json").read_text())["format"] == 1
+
+    assert "3 checkpoint" in refusal("average", tmp_path, "--last", 4)
+    cli("average", tmp_path, "--last", 2)
+    average, first, second = (weights(tmp_path, name) for name in ("average", "1_4", "1_6"))
+    bias, points = "decoder.stack.output.bias", "decoder.stack.output.points"
+    torch.testing.assert_close(average[bias], (first[bias] + second[bias]) / 2)
+    assert (
+        lorentz.drift(average[points]).max()
+        < 1e-5
+        < 1e-3
+        < lorentz.drift((first[points] + second[points]) / 2).max()
+    )

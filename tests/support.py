@@ -1,0 +1,123 @@
+"""Small models, batches and commands for the tests."""
+
+import contextlib
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from hyper_mt.cli import main
+from hyper_mt.runs.checkpoint import load_checkpoint
+from hyper_mt.transformer.config import TransformerConfig
+from hyper_mt.transformer.model import Transformer
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+BIN = Path(sys.executable).parent
+ENV = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "OMP_NUM_THREADS": "1"}
+
+TINY = (
+    "--encoder-embed-dim 16 --encoder-ffn-embed-dim 24 --encoder-attention-heads 2 "
+    "--encoder-layers 1 --decoder-layers 1 --max-tokens 512 --num-workers 0"
+).split()
+NO_DROPOUT = "--attention-dropout 0 --embed-dropout 0".split()
+
+
+def small_model(vocab_size=37, **settings):
+    """A model whose weights have moved away from their special initial values."""
+    shape = {"encoder_embed_dim": 24, "encoder_ffn_embed_dim": 40, "encoder_attention_heads": 2}
+    depth = {"encoder_layers": 2, "decoder_layers": 2}
+    model = Transformer(TransformerConfig(**{**shape, **depth, **settings}), vocab_size, vocab_size)
+    for name, parameter in model.named_parameters():
+        if not name.endswith("points"):
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+def random_batch(sentences, length, vocab_size=37):
+    """Sentences of random lengths, padded on the right."""
+    is_token = torch.arange(length) < torch.randint(1, length + 1, (sentences, 1))
+    return torch.where(is_token, torch.randint(2, vocab_size, (sentences, length)), 1)
+
+
+def pad_on_left(tokens):
+    return torch.stack([row.roll(int((row == 1).sum())) for row in tokens])
+
+
+def relative_error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()
+
+
+def run(*command, check=True, env=None, **options):
+    """A real process."""
+    result = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        env={**ENV, **(env or {})},
+        timeout=600,
+        **options,
+    )
+    assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    return result
+
+
+def cli(*arguments):
+    """`hyper-mt` in this process. Returns what it printed."""
+    code, out, err = _call(arguments)
+    assert code == 0, err
+    return out
+
+
+def refusal(*arguments):
+    """The message of a `hyper-mt` command that must fail."""
+    code, _, err = _call(arguments)
+    assert code != 0
+    assert "error: " in err.splitlines()[-1]
+    return err.splitlines()[-1]
+
+
+def _call(arguments):
+    from fairseq import checkpoint_utils
+
+    # fairseq keeps the best loss so far on this function, from one run to the next.
+    vars(checkpoint_utils.save_checkpoint).pop("best", None)
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            code = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            code = stop.code
+    return code, out.getvalue(), err.getvalue()
+
+
+def training(data, out, *flags):
+    """The arguments of `hyper-mt` for a few updates of a tiny model."""
+    return [
+        "train",
+        "demo",
+        "--data",
+        data,
+        "--out",
+        out,
+        *TINY,
+        "--cpu",
+        "--disable-validation",
+        *flags,
+    ]
+
+
+def weights(run_folder, name="last"):
+    return load_checkpoint(Path(run_folder, f"checkpoint_{name}.pt"))["model"]
+
+
+def largest_difference(first, second):
+    return max((first[name] - second[name]).abs().max().item() for name in first)
+
+
+def write_lines(path, lines):
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return path

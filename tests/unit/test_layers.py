@@ -1,0 +1,158 @@
+"""The layers' definitions, and the CPU kernels against them in float64."""
+
+import copy
+
+import pytest
+import torch
+
+from hyper_mt import compilation
+from hyper_mt.geometry import lorentz
+from hyper_mt.nn.dropout import dropout
+from hyper_mt.nn.layout import Packed, Padded
+from hyper_mt.nn.lift import lift
+from hyper_mt.nn.linear import LorentzLinear
+from hyper_mt.nn.loss import linear_cross_entropy
+from tests.support import random_batch, relative_error
+
+
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    torch.set_num_threads(request.param)
+
+
+def assert_same_values_and_gradients(fast, plain, *inputs, tolerance=2e-5):
+    """`fast` on float32 against `plain` on float64, from the same random state."""
+    results = []
+    for function, dtype in (fast, torch.float32), (plain, torch.float64):
+        leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
+        torch.manual_seed(1)
+        output = function(*leaves)
+        weights = torch.randn(output.shape).to(output)
+        results.append([output, *torch.autograd.grad(output, leaves, weights)])
+    for found, expected in zip(*results, strict=True):
+        assert relative_error(found, expected) < tolerance
+
+
+def test_lifts_closed_form_derivative():
+    z, scale = torch.randn(3, 2, 5).double(), torch.rand(2, 1).double() + 1
+    assert torch.autograd.gradcheck(lift, (z.requires_grad_(), scale.requires_grad_()))
+
+
+@pytest.mark.parametrize("size", [0, 1e-40, 1e-20, 1e-14, 1, 1e19, 1e37])
+@pytest.mark.parametrize("by_kernel", [False, True])
+def test_lift_is_finite_and_on_the_manifold_for_any_input(size, by_kernel):
+    layer = LorentzLinear(6, 6, 0)
+    layer.weight.data = torch.eye(6)
+    z = (size * torch.randn(50, 6)).requires_grad_()
+    y = layer(z) if by_kernel else lift(z, layer.scale())
+    y.sum().backward()
+    assert z.grad.isfinite().all()
+    assert (lorentz.inner(y, y) + 1).abs().max() < 1e-4
+    assert y[:, 0].min() >= 1.1
+
+
+def test_dropout_has_the_rate_and_no_pattern():
+    output = dropout(torch.ones(4000, 256), 0.3)
+    dropped = (output == 0).double()
+    assert output.mean().item() == pytest.approx(1, abs=0.003)
+    assert dropped.mean().item() == pytest.approx(0.3, abs=0.002)
+    # Five standard deviations, and some more for the largest of many.
+    assert (dropped.mean(0) - 0.3).abs().max() < 0.036
+    assert (dropped.mean(1) - 0.3).abs().max() < 0.15
+    assert (torch.corrcoef(dropped.T) - torch.eye(256)).abs().max() < 0.09
+    assert not torch.equal(output, dropout(torch.ones(4000, 256), 0.3))
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "rate", "options"),
+    [
+        (1, 2, 2, 0.0, {}),
+        (131, 64, 64, 0.1, {"maps": 3, "heads": 4}),
+        (70, 24, 21, 0.0, {"maps": 2, "heads": 3, "bias": False}),
+        (200, 257, 65, 0.4, {"rectify": True}),
+        (5, 19, 300, 0.0, {"rectify": True}),
+    ],
+)
+def test_linear_kernel(threads, rows, inputs, outputs, rate, options):
+    layer = LorentzLinear(inputs, outputs, rate, **options)
+    names, parameters = zip(*layer.named_parameters(), strict=True)
+
+    def apply(x, residual, *values):
+        return torch.func.functional_call(
+            layer, dict(zip(names, values, strict=True)), (x, residual)
+        )
+
+    values = [p + 0.1 * torch.randn_like(p) for p in parameters]
+    x, residual = torch.randn(rows, inputs), torch.randn(rows, len(layer.weight))
+    assert_same_values_and_gradients(apply, apply, x, residual, *values)
+
+
+@pytest.mark.parametrize(("length", "head_dim"), [(2, 2), (37, 16), (20, 8), (70, 21)])
+@pytest.mark.parametrize("kind", ["self", "causal", "cross"])
+def test_attention_kernel(threads, length, head_dim, kind):
+    is_query = random_batch(7, length) != 1
+    is_key = random_batch(7, length + 3) != 1 if kind == "cross" else is_query
+    query, key_value = (
+        torch.randn(*is_query.shape, 3, head_dim),
+        torch.randn(*is_key.shape, 2, 3, head_dim),
+    )
+
+    def attend(layout, query, key_value, sharpness):
+        queries, keys = layout(is_query), layout(is_key)
+        query, key_value = (
+            lift(z, z.new_tensor(3.0)) for z in (queries.arrange(query), keys.arrange(key_value))
+        )
+        heads = queries.attend(query, key_value, keys, sharpness, kind == "causal")
+        return queries.restore(heads.flatten(-2))[is_query]
+
+    assert_same_values_and_gradients(
+        lambda *x: attend(Packed, *x),
+        lambda *x: attend(Padded, *x),
+        query,
+        key_value,
+        torch.tensor(0.3),
+        tolerance=1e-4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "dim", "words"), [(1, 2, 5), (150, 64, 1000), (67, 70, 131), (5000, 8, 1000)]
+)
+@pytest.mark.parametrize("padded", [False, True])
+def test_fused_loss_equals_fairseqs(threads, device, rows, dim, words, padded):
+    from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+
+    target = torch.randint(2, words, (rows,), device=device)
+    if padded:
+        target[1::3] = 1
+
+    def stock(x, weight, bias):
+        return label_smoothed_nll_loss((x @ weight.T + bias).log_softmax(-1), target, 0.1, 1)
+
+    def fused(x, weight, bias):
+        return linear_cross_entropy(x, weight, bias, target, 1, 0.1)
+
+    inputs = [torch.randn(shape, device=device) for shape in ((rows, dim), (words, dim), (words,))]
+    assert_same_values_and_gradients(lambda *x: fused(*x)[0], lambda *x: stock(*x)[0], *inputs)
+    with torch.no_grad():
+        torch.testing.assert_close(fused(*inputs), stock(*inputs), rtol=1e-5, atol=1e-5)
+
+
+def test_a_copy_of_a_layer_keeps_its_manifold():
+    from tests.support import small_model
+
+    assert (
+        copy.deepcopy(small_model(max_radius=3)).double().decoder.output.points.manifold.max_radius
+        == 3
+    )
+
+
+def test_without_a_compiler_marked_functions_run_as_written(monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    compilation._has_compiler.cache_clear()
+    was_compiled = compilation.compilable(lambda x: x + torch.compiler.is_compiling())
+    for _ in range(2):
+        with compilation.enabled():
+            assert was_compiled(torch.zeros(())) == 0
+    compilation._has_compiler.cache_clear()
+    assert [record.message.count("uncompiled") for record in caplog.records] == [1]

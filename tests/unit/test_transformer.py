@@ -1,0 +1,112 @@
+import copy
+import sys
+
+import pytest
+import torch
+
+from hyper_mt import compilation
+from hyper_mt.errors import UserError
+from hyper_mt.transformer.config import TransformerConfig
+from hyper_mt.transformer.model import Transformer
+from hyper_mt.transformer.search import BeamSearch
+from tests.support import pad_on_left, random_batch, relative_error, run, small_model
+
+NO_DROPOUT = {"attention_dropout": 0, "embed_dropout": 0}
+
+
+def gradient(model, source, target):
+    model.zero_grad()
+    device = model.decoder.output.bias.device
+    source, target = source.to(device), target.to(device)
+    model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)[0].backward()
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).cpu()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-4)])
+def test_incremental_decoding_equals_the_full_pass(device, dtype, tolerance):
+    model = small_model(decoder_embed_dim=18, decoder_attention_heads=3).to(device, dtype).eval()
+    source, target = (
+        pad_on_left(random_batch(4, 9)).to(device),
+        torch.randint(2, 37, (4, 7), device=device),
+    )
+    encoded, cache = model.encoder(source), {}
+    steps = [model.decoder(target[:, : n + 1], encoded, cache) for n in range(7)]
+    torch.testing.assert_close(
+        torch.cat(steps, 1), model.decoder(target, encoded), atol=tolerance, rtol=0
+    )
+
+
+def test_float32_gradients_match_float64(device):
+    model, batch = (
+        small_model(**NO_DROPOUT),
+        (pad_on_left(random_batch(9, 21)), random_batch(9, 18)),
+    )
+    expected = gradient(copy.deepcopy(model).double(), *batch)
+    assert relative_error(gradient(model.to(device), *batch), expected) < 1e-4
+
+
+def test_compiled_bf16_blocks_are_close_to_float64_and_compile_once(device):
+    model = small_model(encoder_layers=1, decoder_layers=1, **NO_DROPOUT)
+    exact, graphs = copy.deepcopy(model).double(), []
+    model.to(device)
+    # All on one side of 4,096 elements, where the compiler switches its way of summing.
+    for sentences, source_length, target_length in (19, 11, 13), (25, 17, 7), (30, 6, 6):
+        batch = random_batch(sentences, source_length), random_batch(sentences, target_length)
+        with compilation.enabled(), torch.autocast(device, torch.bfloat16):
+            points = model.decoder(batch[1].to(device), model.encoder(batch[0].to(device)))
+        model.zero_grad()
+        model.decoder.loss(points, batch[1].to(device), 0.1)[0].backward()
+        found = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).cpu()
+        assert 1e-4 < relative_error(found, gradient(exact, *batch)) < 0.05
+        graphs.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+    assert 0 < graphs[0] == graphs[-1]
+
+
+def test_initialisation():
+    model = Transformer(TransformerConfig(), 50, 60)
+    layer = model.decoder.layers[0]
+    for linear, time_columns in (
+        (layer.self_attention.query_key_value, [0, 16, 32, 48]),
+        (layer.cross_attention.merge, [0, 16, 32, 48]),
+        (layer.feed_forward.down, [0]),
+    ):
+        assert (linear.weight == 0).all(0).nonzero().flatten().tolist() == time_columns
+        assert 0.019 < linear.weight.abs().max() <= 0.02
+    assert layer.self_attention.temperature == 8
+    assert torch.equal(model.decoder.output.points, model.decoder.embed.points)
+    assert model.decoder.output.points.data_ptr() != model.decoder.embed.points.data_ptr()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"encoder_attention_heads": 5},
+        {"decoder_attention_heads": 64},
+        {"dropout": 1},
+        {"max_radius": 20},
+    ],
+)
+def test_impossible_settings_are_refused(settings):
+    with pytest.raises(UserError):
+        Transformer(TransformerConfig(**settings), 10, 10)
+
+
+@pytest.mark.parametrize("source", [[], [37], [-1], [2] * 1025])
+def test_the_search_kernel_is_never_handed_a_bad_index(source):
+    model = small_model()
+    with pytest.raises(ValueError, match="source"):
+        BeamSearch(model.encoder, model.decoder, 2)([source], 2, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("from hyper_mt import *; import hyper_mt.kg.training", "fairseq"),
+        ("import hyper_mt.cli, hyper_mt.evaluation.bleu, hyper_mt.data.text", "torch"),
+    ],
+)
+def test_light_imports(code, unwanted):
+    assert (
+        run(sys.executable, "-c", f"{code}; import sys; print({unwanted!r} in sys.modules)").stdout
+        == "False\n"
+    )
