@@ -1,4 +1,4 @@
-"""What pyproject.toml cannot say: where the recipes go, and how fairseq finds an editable install."""
+"""Where the recipes go, and how fairseq finds an editable install. See also pyproject.toml."""
 
 from pathlib import Path
 

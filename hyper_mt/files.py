@@ -76,7 +76,7 @@ def write_manifest(record: Any, path: Path) -> None:
 
 
 def read_manifest(kind: Callable[..., Record], path: Path, expected: str) -> Record:
-    """The dataclass that `write_manifest` stored. `expected` says what the folder should have been."""
+    """The dataclass that `write_manifest` stored. `expected` says what the folder should be."""
     if not path.is_file():
         raise UserError(f"{path.parent} has no {path.name}, so it is not {expected}")
     try:

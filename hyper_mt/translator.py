@@ -64,7 +64,7 @@ class Translator:
         lenpen: float | None = None,
         tokenized: bool = False,
     ) -> list[str]:
-        """One translation for each line, in order: empty for empty, and in pieces if it is too long.
+        """One translation for each line, in order: empty for empty, in pieces if too long.
 
         Args:
             beam, lenpen: by default, the recipe's.

@@ -35,7 +35,7 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
-    """A prepared synthetic corpus, whose epoch is ten batches of 512 tokens."""
+    """A prepared synthetic corpus of 250 training pairs."""
     folder, pairs = tmp_path_factory.mktemp("corpus"), generate(290, seed=1)
     for split, part in ("train", pairs[:250]), ("valid", pairs[250:270]), ("test", pairs[270:]):
         for language, lines in zip(("en", "de"), zip(*part, strict=True), strict=True):

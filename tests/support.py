@@ -21,8 +21,9 @@ ENV = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "OMP_NUM_
 
 TINY = (
     "--encoder-embed-dim 16 --encoder-ffn-embed-dim 24 --encoder-attention-heads 2 "
-    "--encoder-layers 1 --decoder-layers 1 --max-tokens 512 --num-workers 0"
+    "--encoder-layers 1 --decoder-layers 1 --max-tokens 896 --num-workers 0"
 ).split()
+BATCHES = 10  # in an epoch of the `data` fixture, under TINY
 NO_DROPOUT = "--attention-dropout 0 --embed-dropout 0".split()
 
 
@@ -85,13 +86,13 @@ def _call(arguments):
 
     # fairseq keeps the best loss so far on this function, from one run to the next.
     vars(checkpoint_utils.save_checkpoint).pop("best", None)
-    out, err = io.StringIO(), io.StringIO()
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             code = main(list(map(str, arguments)))
         except SystemExit as stop:
             code = stop.code
-    return code, out.getvalue(), err.getvalue()
+    return code, out.buffer.getvalue().decode(), err.getvalue()
 
 
 def training(data, out, *flags):

@@ -77,7 +77,7 @@ def _own_corpus(args: argparse.Namespace) -> "Corpus":
     if not (args.source and args.target and args.train):
         raise UserError("name a corpus, or give --source, --target and --train")
     languages = args.source, args.target
-    held_out = [
+    valid, test = [
         prefix and read_pairs(prefix, languages, args.encoding)
         for prefix in (args.valid, args.test)
     ]
@@ -85,5 +85,6 @@ def _own_corpus(args: argparse.Namespace) -> "Corpus":
         Cleaning(languages),
         DEFAULT_VOCAB_SIZE,
         read_pairs(args.train, languages, args.encoding),
-        *held_out,
+        valid,
+        test,
     )

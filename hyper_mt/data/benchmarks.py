@@ -18,21 +18,51 @@ DOWNLOADS = {
     for download in itertools.starmap(
         Download,
         [
-            (f"{_MULTI30K}/train.de.gz", "sha256:726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6"),
-            (f"{_MULTI30K}/train.en.gz", "sha256:d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f"),
-            (f"{_MULTI30K}/val.de.gz", "sha256:f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a"),
-            (f"{_MULTI30K}/val.en.gz", "sha256:14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28"),
-            (f"{_MULTI30K}/test_2016_flickr.de.gz", "sha256:9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8"),
-            (f"{_MULTI30K}/test_2016_flickr.en.gz", "sha256:611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9"),
-            ("https://dl.fbaipublicfiles.com/fairseq/data/iwslt14/de-en.tgz", "git:aa8c3f40f8836f1d43701448f94fe7e230082b4c"),
-            (f"{_STATMT}/wmt13/training-parallel-europarl-v7.tgz", "sha256:0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7"),
-            (f"{_STATMT}/wmt13/training-parallel-commoncrawl.tgz", "sha256:c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5"),
-            (f"{_STATMT}/wmt14/training-parallel-nc-v9.tgz", "sha256:cb8953f292298e6877ae433c98912b927cb0766b303f4540512ddd286c748485"),
+            (
+                f"{_MULTI30K}/train.de.gz",
+                "sha256:726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+            ),
+            (
+                f"{_MULTI30K}/train.en.gz",
+                "sha256:d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+            ),
+            (
+                f"{_MULTI30K}/val.de.gz",
+                "sha256:f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+            ),
+            (
+                f"{_MULTI30K}/val.en.gz",
+                "sha256:14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+            ),
+            (
+                f"{_MULTI30K}/test_2016_flickr.de.gz",
+                "sha256:9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+            ),
+            (
+                f"{_MULTI30K}/test_2016_flickr.en.gz",
+                "sha256:611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+            ),
+            (
+                "https://dl.fbaipublicfiles.com/fairseq/data/iwslt14/de-en.tgz",
+                "git:aa8c3f40f8836f1d43701448f94fe7e230082b4c",
+            ),
+            (
+                f"{_STATMT}/wmt13/training-parallel-europarl-v7.tgz",
+                "sha256:0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
+            ),
+            (
+                f"{_STATMT}/wmt13/training-parallel-commoncrawl.tgz",
+                "sha256:c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
+            ),
+            (
+                f"{_STATMT}/wmt14/training-parallel-nc-v9.tgz",
+                "sha256:cb8953f292298e6877ae433c98912b927cb0766b303f4540512ddd286c748485",
+            ),
             (f"{_STATMT}/wmt13/test.tgz", "md5:48eca5d02f637af44e85186847141f67"),
             (f"{_STATMT}/wmt14/test-full.tgz", "md5:a8cd784e006feb32ac6f3d9ec7eb389a"),
         ],
     )
-}  # fmt: skip
+}
 
 IWSLT14_TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
 
@@ -123,7 +153,7 @@ def _pairs(archive: Path, members: list[str], extract: Callable[[Lines], Lines])
 
 
 def _segments(lines: Lines) -> Lines:
-    """The text of each <seg>, entities untouched as in sacreBLEU. The files are not well-formed XML."""
+    """Each <seg>'s text, entities untouched as in sacreBLEU. The files are not well-formed XML."""
     return (
         found[1].strip() for line in lines if (found := re.search("<seg[^>]*>(.*)</seg>", line))
     )

@@ -10,8 +10,7 @@ def tokenize(line: str, language: str) -> str:
 
 
 def detokenize(line: str, language: str) -> str:
-    detokenized: str = _tools(language)[1].detokenize(line.split())
-    return detokenized
+    return _tools(language)[1].detokenize(line.split())
 
 
 @functools.cache

@@ -32,15 +32,13 @@ class Subwords:
         return len(self._model)
 
     def encode(self, lines: Iterable[str]) -> list[list[int]]:
-        ids: list[list[int]] = self._model.encode([squeeze(line) for line in lines], num_threads=1)
-        return ids
+        return self._model.encode([squeeze(line) for line in lines], num_threads=1)
 
     def decode(self, ids: list[int]) -> str:
         return squeeze(self._model.decode(ids))
 
     def piece(self, index: int) -> str:
-        piece: str = self._model.id_to_piece(index)
-        return piece
+        return self._model.id_to_piece(index)
 
 
 def learn_subwords(sentences: Iterable[str], vocab_size: int, path: Path) -> None:

@@ -27,8 +27,10 @@ _VERBS = [
     |helps help hilft helfen dat|follows follow folgt folgen dat|thanks thank dankt danken dat
     |trusts trust vertraut vertrauen dat""".split("|")
 ]
-_ADJECTIVES = [("small", "klein"), ("big", "groß"), ("young", "jung"), ("quick", "schnell"),
-               ("sad", "traurig"), ("clever", "klug"), ("hungry", "hungrig"), ("white", "weiß")]  # fmt: skip
+_ADJECTIVES = [
+    ("small", "klein"), ("big", "groß"), ("young", "jung"), ("quick", "schnell"),
+    ("sad", "traurig"), ("clever", "klug"), ("hungry", "hungrig"), ("white", "weiß"),
+]  # fmt: skip
 _MODALS = [("can", "kann", "können"), ("must", "muss", "müssen"), ("will", "wird", "werden")]
 _ADVERBS = [("today", "heute"), ("now", "jetzt"), ("sometimes", "manchmal")]
 _CONJUNCTIONS = [("because", "weil"), ("although", "obwohl"), ("if", "wenn")]

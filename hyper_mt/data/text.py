@@ -1,6 +1,5 @@
 """The one reader of users' text files."""
 
-import codecs
 import gzip
 import io
 import itertools
@@ -9,7 +8,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from hyper_mt.errors import UserError
 
@@ -37,12 +36,13 @@ def decode_lines(file: Any, name: str, encoding: str = "utf-8") -> Iterator[str]
     Only LF ends a line. `name` is for messages.
     """
     try:
-        codecs.lookup(encoding)
+        "a".encode(encoding)
     except LookupError:
         raise UserError(
             f"unknown encoding {encoding!r}: try utf-8, utf-16, cp1252 or latin-1"
         ) from None
-    stream: IO[bytes] = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
+    is_gzipped = file.peek(2).startswith(b"\x1f\x8b")
+    stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file
     text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
     for number in itertools.count(1):
         try:
@@ -65,7 +65,8 @@ def decode_lines(file: Any, name: str, encoding: str = "utf-8") -> Iterator[str]
         line = line.rstrip("\r\n").removeprefix("\ufeff")
         if len(line) > MAX_LINE_LENGTH:
             raise UserError(
-                f"{name}, line {number}: over {MAX_LINE_LENGTH:,} characters; put one sentence on each line"
+                f"{name}, line {number}: over {MAX_LINE_LENGTH:,} characters; "
+                "put one sentence on each line"
             )
         yield unicodedata.normalize("NFC", line)
 
@@ -80,7 +81,8 @@ def pair_up(
             longer = count + 1 + sum(1 for _ in pairs)
             first, second = (count, longer) if source is None else (longer, count)
             raise UserError(
-                f"{names[0]} has {first} lines but {names[1]} has {second}: they must match line for line"
+                f"{names[0]} has {first} lines but {names[1]} has {second}: "
+                "they must match line for line"
             )
         yield source, target
 

@@ -50,7 +50,8 @@ def score(
     for name, lines in outputs:
         if len(lines) != len(reference):
             raise UserError(
-                f"{name} has {len(lines)} lines but the reference has {len(reference)}: they must match line for line"
+                f"{name} has {len(lines)} lines but the reference has {len(reference)}: "
+                "they must match line for line"
             )
     metrics: dict[str, Any] = {
         # `force` silences the warning about tokenised text, which is what "none" asks for.
@@ -61,17 +62,11 @@ def score(
     }
     if len(outputs) == 1:
         bleu, chrf = (metric.corpus_score(outputs[0][1], None).score for metric in metrics.values())
-        return [
-            Score(
-                outputs[0][0],
-                bleu,
-                chrf,
-                *(str(metric.get_signature()) for metric in metrics.values()),
-            )
-        ]
+        bleu_signature, chrf_signature = (str(m.get_signature()) for m in metrics.values())
+        return [Score(outputs[0][0], bleu, chrf, bleu_signature, chrf_signature)]
     logging.getLogger("sacrebleu").setLevel(logging.WARNING)
     # Numbered, because sacreBLEU would drop a later output that has the first one's name.
-    numbered = [(str(number), lines) for number, (_, lines) in enumerate(outputs)]
+    numbered: list[Any] = [(str(number), lines) for number, (_, lines) in enumerate(outputs)]
     signatures, results = PairedTest(numbered, metrics, None, test_type="bs")()
     columns: list[Any] = [results[key] for key in signatures]
     bleu_signature, chrf_signature = map(str, signatures.values())

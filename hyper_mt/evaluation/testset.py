@@ -28,7 +28,8 @@ def evaluate(
     run = Run.open(path)
     if (data.source, data.target, data.moses) != (run.source, run.target, run.moses):
         raise UserError(
-            f"{data.path} differs from the run's data in direction or tokenisation: give the right --data"
+            f"{data.path} differs from the run's data in direction or tokenisation: "
+            "give the right --data"
         )
     source, reference = (
         data.path / f"{split}.{language}" for language in (data.source, data.target)

@@ -1,5 +1,7 @@
 """The hyperboloid as a geoopt manifold."""
 
+from typing import Any
+
 import geoopt
 from torch import Tensor
 
@@ -45,9 +47,9 @@ class Lorentz(geoopt.Lorentz):
         return f"max_radius={self.max_radius}"
 
 
-def manifold_of(parameter: Tensor) -> geoopt.Manifold | None:
+def manifold_of(parameter: Tensor) -> Any:
     """The geometry that optimizers should use for a parameter; None if it is flat."""
-    manifold = getattr(parameter, "manifold", None)
+    manifold: Any = getattr(parameter, "manifold", None)
     if isinstance(manifold, geoopt.Euclidean):
         return None
     if type(manifold) is geoopt.Lorentz and manifold.k == 1:

@@ -53,8 +53,7 @@ def _embed(stack: Stack, tokens: Array, first_position: int, advance: int) -> Ar
     for i in range(len(tokens)):
         _copy(stack.points[tokens[i]], points[i])
         _copy(stack.positions[first_position + i * advance], positions[i])
-    embedded: Array = _map(stack.embed, np.int64(0), points, positions)
-    return embedded
+    return _map(stack.embed, np.int64(0), points, positions)
 
 
 @allocating
@@ -89,8 +88,7 @@ def _feed_forward(stack: Stack, layer: int, x: Array) -> Array:
     for i in range(len(hidden)):
         for j in range(hidden.shape[1]):
             hidden[i, j] = max(hidden[i, j], np.float32(0))
-    x = _map(stack.down, layer, hidden, x)
-    return x
+    return _map(stack.down, layer, hidden, x)
 
 
 @allocating
@@ -146,4 +144,4 @@ def decode_step(
             centroids,
         )
         x = _feed_forward(stack, layer, _map(cross.merge, layer, centroids, x))
-    return x  # type: ignore[no-any-return]
+    return x

@@ -1,4 +1,4 @@
-"""`LorentzLinear`, forward and backward, a tile of rows at a time so that z never leaves the cache."""
+"""`LorentzLinear`, forward and backward, in tiles of rows so that z never leaves the cache."""
 
 import math
 from typing import NamedTuple

@@ -73,8 +73,11 @@ def _expmap(x: Array, tangent: Array, rates: Array, max_radius: float, out: Arra
             stretch = ONE + square * (np.float32(1 / 6) + square * np.float32(1 / 120))
         else:
             length = math.sqrt(square)
-            travelled = min(length, np.float32(2 * max_radius + 8))
-            cosh, stretch = math.cosh(travelled), math.sinh(travelled) / length
+            travelled = min(length, 2 * max_radius + 8)
+            cosh, stretch = (
+                np.float32(math.cosh(travelled)),
+                np.float32(math.sinh(travelled) / length),
+            )
         set_point(out, i, ZERO, x, cosh, tangent, rates[i] * stretch)
     limit = np.float32(math.sinh(max_radius) ** 2)
     for i in range(len(x)):

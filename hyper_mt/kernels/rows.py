@@ -14,8 +14,7 @@ def space_dot(a: Array, b: Array, row: int) -> float:
     sums = with_first(load(a, row, 0, LANES) * load(b, row, 0, LANES), 0.0)
     for column in range(LANES, a.shape[1], LANES):
         sums += load(a, row, column, LANES) * load(b, row, column, LANES)
-    result: float = total(sums)
-    return result
+    return total(sums)
 
 
 @inline
@@ -31,5 +30,4 @@ def set_point(
 @inline
 def inner(a: Array, b: Array, row: int) -> float:
     """⟨a[row], b[row]⟩."""
-    result: float = space_dot(a, b, row) - a[row, 0] * b[row, 0]
-    return result
+    return space_dot(a, b, row) - a[row, 0] * b[row, 0]

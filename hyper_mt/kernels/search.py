@@ -44,7 +44,7 @@ def _log_sum_exp(logits: Array, row: int, lanes: Array) -> float:
         peak = max(peak, lanes[0, lane])
     for j in range(0, logits.shape[1], LANES):
         sums += exp(load(logits, row, j, LANES) - peak)
-    return peak + math.log(total(sums))  # type: ignore[no-any-return]
+    return peak + math.log(total(sums))
 
 
 @kernel
@@ -91,7 +91,7 @@ def _candidates(
 
 @allocating
 def _search(model: Model, source: Array, beam: int, lenpen: float, limit: int, out: Array) -> int:
-    """Write the best translation, of at most `limit` tokens and without EOS, and return its length."""
+    """Write the best translation of at most `limit` tokens, without EOS. Returns its length."""
     memory = encode(model.encoder, model.cross, source)
     layers, dim = len(memory), model.decoder.points.shape[1]
     history = np.empty((limit + 1, layers, beam, 2 * dim), np.float32)

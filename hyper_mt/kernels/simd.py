@@ -59,7 +59,7 @@ def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any
 def _locate(
     context: Any, builder: Any, signature: Any, args: Any, lanes: int
 ) -> tuple[Any, Any, Any]:
-    """The address of matrix[row, column], whether all lanes from there are in the row, and which."""
+    """The address of matrix[row, column], whether all lanes are inside the row, and which are."""
     matrix = context.make_array(signature.args[0])(context, builder, args[0])
     row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
     pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, [row, column])

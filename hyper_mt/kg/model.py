@@ -78,8 +78,7 @@ def apply_matrices(matrices: Tensor, which: Tensor, x: Tensor) -> Tensor:
     Rows are sorted into equal blocks that each use one matrix, for a single batched product.
     """
     if applies_to(x):
-        products: Tensor = kernels.ApplyMatrices.apply(matrices, which, x)
-        return products
+        return kernels.ApplyMatrices.apply(matrices, which, x)
     count, (rows, dim) = len(matrices), x.shape
     size = max(rows // count, 1)
     which, order = which.sort(stable=True)

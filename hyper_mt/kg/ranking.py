@@ -12,7 +12,7 @@ CHUNK_SCORES, MIN_CHUNK_ROWS = 1 << 21, 16
 
 @torch.no_grad()
 def filtered_ranks(model: GraphModel, facts: Tensor, known: Answers) -> Tensor:
-    """Each fact's tail's rank among entities that are no other known answer; a tie takes the mean."""
+    """Each tail's rank among the entities that are no other known answer. Ties take the mean."""
     device, entities = model.points.device, len(model.points)
     ranks = []
     for batch in facts.split(4096):

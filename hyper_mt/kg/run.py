@@ -44,7 +44,8 @@ class GraphRun:
         for name, value in begun.settings.items():
             if name not in _OPEN_TO_CHANGE and run.settings.get(name) != value:
                 raise UserError(
-                    f"{path} was begun with {flag_of(name)} {value}: repeat that, or choose another --out"
+                    f"{path} was begun with {flag_of(name)} {value}: repeat that, "
+                    "or choose another --out"
                 )
         return run
 

@@ -44,7 +44,7 @@ class GraphTrainer:
         )
 
     def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Heads, relations, and each one's true tail followed by false ones. Fixed by seed and epoch."""
+        """Heads, relations, and a true tail followed by false ones, fixed by seed and epoch."""
         generator = torch.Generator().manual_seed(hash((self.settings.seed, epoch)))
         for rows in torch.randperm(len(self.facts), generator=generator).split(
             self.settings.batch_size
@@ -113,6 +113,7 @@ def train(graph: Graph, settings: GraphSettings, out: Path, device: str = "cpu")
                 }
             save_checkpoint(state, run.checkpoint)
             say(
-                f"epoch {epoch} | loss {loss:.5f} | valid MRR {mrr:.4f} | {time.monotonic() - started:.0f} s"
+                f"epoch {epoch} | loss {loss:.5f} | valid MRR {mrr:.4f} | "
+                f"{time.monotonic() - started:.0f} s"
             )
     return {"epoch": state["best_epoch"], "mrr": state["best_mrr"]}

@@ -34,7 +34,7 @@ _SPLITTERS = {
 
 
 def parse_triples(lines: Iterable[str], name: str) -> list[Triple]:
-    """The distinct triples in order, without blank lines or a header row. `name` is for messages."""
+    """The distinct triples in order, without blank lines or a header row."""
     numbered = [
         (number, line.strip()) for number, line in enumerate(lines, 1) if line.strip(" \t,;")
     ]
@@ -54,7 +54,7 @@ def parse_triples(lines: Iterable[str], name: str) -> list[Triple]:
 
 def _split(numbered: list[tuple[int, str]], name: str) -> list[list[str]]:
     """Every line in three fields, by the one separator that fits the whole file."""
-    readings = {}
+    readings: dict[str, list[list[str]]] = {}
     for separator in ["tabs"] if "\t" in numbered[0][1] else _SPLITTERS:
         readings[separator] = rows = []
         for _, line in numbered:

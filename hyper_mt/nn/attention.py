@@ -40,8 +40,7 @@ class _Attention(nn.Module):
         query = query.unflatten(-1, (self.heads, -1))
         key_value = key_value.unflatten(-1, (2, self.heads, -1))
         heads = queries.attend(query, key_value, keys, self.sharpness(), causal)
-        merged: Tensor = self.merge(heads.flatten(-2), x)
-        return merged
+        return self.merge(heads.flatten(-2), x)
 
 
 class SelfAttention(_Attention):

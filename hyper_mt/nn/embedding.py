@@ -26,8 +26,7 @@ class LorentzEmbedding(nn.Module):
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """Two integer tensors of one shape (...) → (..., dim)."""
-        points: Tensor = self.linear(
+        return self.linear(
             functional.embedding(tokens, self.points),
             functional.embedding(positions, self.positions),
         )
-        return points

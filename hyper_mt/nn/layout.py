@@ -70,8 +70,7 @@ class Packed:
         """`Padded.attend`, with one dimension of rows in place of batch and length."""
         assert isinstance(keys, Packed)
         starts = self.starts, keys.starts
-        centroids: Tensor = kernels.Attention.apply(query, key_value, sharpness, starts, causal)
-        return centroids
+        return kernels.Attention.apply(query, key_value, sharpness, starts, causal)
 
 
 Layout = Padded | Packed

@@ -18,8 +18,7 @@ def lift(z: Tensor, scale: Tensor) -> Tensor:
         z: shape (..., d).
         scale: positive; broadcasts against (..., 1).
     """
-    point: Tensor = _Lift.apply(z, scale)
-    return point
+    return _Lift.apply(z, scale)
 
 
 def _polar(z: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:

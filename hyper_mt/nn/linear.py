@@ -79,7 +79,6 @@ class LorentzLinear(nn.Module):
         )
         floor = np.float32(0 if self.rectify else -np.inf)
         gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
-        y: Tensor = kernels.Linear.apply(
+        return kernels.Linear.apply(
             x, self.weight, self.bias, self.scale().contiguous(), residual, gate
         )
-        return y

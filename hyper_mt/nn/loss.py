@@ -43,7 +43,7 @@ def linear_cross_entropy(
 
 
 class _LogNormalizer(torch.autograd.Function):
-    """Σ logsumexp(x·Wᵀ + b) over counted rows. Each chunk yields its gradient while it is at hand."""
+    """Σ logsumexp(x·Wᵀ + b) over counted rows. Each chunk yields its gradient at once."""
 
     @staticmethod
     def forward(

@@ -65,9 +65,7 @@ class RiemannianAdam(torch.optim.Optimizer):
                 self._step_flat(flat, group)
         return loss
 
-    def _step_points(
-        self, points: Tensor, manifold: geoopt.Manifold, group: dict[str, Any]
-    ) -> None:
+    def _step_points(self, points: Any, manifold: geoopt.Manifold, group: dict[str, Any]) -> None:
         state = self.state[points]
         state["step"] += 1
         step, (beta1, beta2) = state["step"].double(), group["betas"]

@@ -160,8 +160,7 @@ def _squared_norm(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor) -
 
 @compilable
 def _climb(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor, rho: Tensor) -> Tensor:
-    uphill: Tensor = manifold.retr(points, rho * manifold.egrad2rgrad(points, gradient))
-    return uphill
+    return manifold.retr(points, rho * manifold.egrad2rgrad(points, gradient))
 
 
 @compilable
@@ -176,10 +175,7 @@ def _carry_back(
     if isinstance(manifold, geoopt.Lorentz):
         return flip_time(delta)
     # On any manifold that is the gradient of v ↦ ⟨Δ,v⟩ under its metric.
-    lowered: Tensor = torch.func.grad(
-        lambda v: manifold.inner(points, delta, v, keepdim=True).sum()
-    )(delta)
-    return lowered
+    return torch.func.grad(lambda v: manifold.inner(points, delta, v, keepdim=True).sum())(delta)
 
 
 def _random_state_restorer(devices: set[torch.device]) -> Callable[[], None]:

@@ -22,7 +22,7 @@ class FusedCriterionConfig(FairseqDataclass):
 
 @register_criterion(FUSED_CRITERION, dataclass=FusedCriterionConfig)
 class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
-    """Asks the model for points in place of logits, and leaves the logging to the stock criterion."""
+    """Asks the model for points in place of logits, and logs as the stock criterion does."""
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
         net_input = {**sample["net_input"], "features_only": True}
@@ -31,5 +31,4 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
     def compute_loss(
         self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, Tensor]:
-        losses: tuple[Tensor, Tensor] = model.loss(net_output[0], sample["target"], self.eps)
-        return losses
+        return model.loss(net_output[0], sample["target"], self.eps)

@@ -13,12 +13,18 @@ def uses_plugin(cfg: Any) -> bool:
     return _is_hyperbolic(cfg) or _is_riemannian(cfg)
 
 
+def uses_graphs(cfg: Any) -> bool:
+    return _is_hyperbolic(cfg) and getattr(cfg.model, "cuda_graphs", False)
+
+
 def check_training_flags(cfg: Any) -> None:
     if _name(cfg.criterion) == FUSED_CRITERION and not _is_hyperbolic(cfg):
         raise UserError(
             f"{FUSED_CRITERION} needs --arch hyper_transformer: "
             "use --criterion label_smoothed_cross_entropy"
         )
+    if uses_graphs(cfg) and _name(cfg.criterion) != FUSED_CRITERION:
+        raise UserError(f"--cuda-graphs needs --criterion {FUSED_CRITERION}")
     if not uses_plugin(cfg):
         return
     if not _is_riemannian(cfg):

@@ -1,7 +1,6 @@
 """`--arch hyper_transformer`: the Lorentz Transformer behind fairseq's interfaces."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -29,6 +28,7 @@ class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
         "fp32", "of the layers' matrix products in training; weights and geometry are always fp32"
     )
     no_compile: bool = setting(False, "train without torch.compile: slower, but starts at once")
+    cuda_graphs: bool = setting(False, "run each batch as one CUDA graph, padded to a few shapes")
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
 
@@ -39,8 +39,7 @@ class HyperEncoder(FairseqEncoder):
         self.stack = Encoder(config, len(dictionary), dictionary.pad())
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
-        encoded: Encoded = self.stack(src_tokens)
-        return encoded
+        return self.stack(src_tokens)
 
     def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
         return Encoded(*(part.index_select(0, new_order) for part in encoder_out))
@@ -85,9 +84,7 @@ class HyperTransformer(FairseqEncoderDecoderModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":
-        config = TransformerConfig.from_settings(
-            dataclasses.asdict(cfg) if dataclasses.is_dataclass(cfg) else cfg
-        )
+        config = TransformerConfig.from_settings(vars(cfg) if is_dataclass(cfg) else cfg)
         config.check()
         return cls(
             cfg,
@@ -98,20 +95,18 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def forward(
         self,
         src_tokens: Tensor,
-        src_lengths: Tensor,
+        src_lengths: Tensor | None,
         prev_output_tokens: Tensor,
         features_only: bool = False,
     ) -> tuple[Tensor, None]:
         with self.autocast():
-            output: tuple[Tensor, None] = self.decoder(
+            return self.decoder(
                 prev_output_tokens, self.encoder(src_tokens), features_only=features_only
             )
-        return output
 
     def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
         with self.autocast():
-            losses: tuple[Tensor, Tensor] = self.decoder.stack.loss(points, target, smoothing)
-        return losses
+            return self.decoder.stack.loss(points, target, smoothing)
 
     def autocast(self) -> torch.autocast:
         """`--precision`. Validation and decoding are always fp32."""

@@ -48,7 +48,9 @@ class FairseqRiemannianAdam(FairseqOptimizer):
         super().__init__(cfg)
         try:
             self._optimizer = RiemannianAdam(params, cfg.lr[0], **self.optimizer_config)
-        except (ValueError, SyntaxError, TypeError) as error:
+        except (SyntaxError, TypeError) as error:
+            raise UserError("write --adam-betas as two numbers, such as '(0.9, 0.998)'") from error
+        except ValueError as error:
             raise UserError(f"bad optimizer flag: {error}") from error
         self.tables = [p for p in self.params if isinstance(manifold_of(p), Lorentz)]
 

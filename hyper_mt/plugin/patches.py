@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq import checkpoint_utils, utils
+from fairseq.data import data_utils
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
@@ -19,7 +21,8 @@ from torch import Tensor
 
 from hyper_mt import compilation
 from hyper_mt.memory import reuse_freed_memory
-from hyper_mt.plugin.guards import check_training_flags, uses_plugin
+from hyper_mt.plugin.graphs import GraphedSteps
+from hyper_mt.plugin.guards import check_training_flags, uses_graphs, uses_plugin
 from hyper_mt.plugin.launch import launch
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
@@ -61,12 +64,33 @@ def _launch(stock: Stock, cfg: Any, main: Stock, **kwargs: Any) -> None:
 
 
 @_wraps(Trainer, "__init__")
-def _guard(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
+def _set_up(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
     """fairseq-hydra-train and users' own scripts reach the trainer without `call_main`'s check."""
     check_training_flags(cfg)
     if uses_plugin(cfg):
         reuse_freed_memory()
     stock(trainer, cfg, *args, **kwargs)
+    if uses_graphs(cfg):
+        # pytorch_ddp reduces from hooks in the backward pass, which a graph does not run.
+        cfg.distributed_training.ddp_backend = "legacy_ddp"
+        trainer.task.graphed_steps = GraphedSteps(trainer.get_model(), trainer.get_criterion())
+
+
+@_wraps(FairseqTask, "train_step")
+def _step_by_graph(
+    stock: Stock,
+    task: Any,
+    sample: Any,
+    model: Any,
+    criterion: Any,
+    optimizer: Any,
+    update_num: int,
+    ignore_grad: bool = False,
+) -> Any:
+    """--cuda-graphs runs the forward and the backward pass as one."""
+    if hasattr(task, "graphed_steps"):
+        return task.graphed_steps(sample, ignore_grad)
+    return stock(task, sample, model, criterion, optimizer, update_num, ignore_grad)
 
 
 @_wraps(Trainer, "train_step")
@@ -107,7 +131,7 @@ def _replay(trainer: Any, samples: list[Any]) -> Tensor:
 
 @_wraps(TranslationTask, "build_model")
 def _validate_with_fast_search(stock: Stock, task: Any, *args: Any, **kwargs: Any) -> Any:
-    """With fairseq's generator, --eval-bleu can take longer than the training between validations."""
+    """With fairseq's generator, --eval-bleu can take longer than the training itself."""
     model = stock(task, *args, **kwargs)
     if isinstance(model, HyperTransformer) and task.cfg.eval_bleu:
         settings = json.loads(task.cfg.eval_bleu_args)
@@ -116,11 +140,20 @@ def _validate_with_fast_search(stock: Stock, task: Any, *args: Any, **kwargs: An
     return model
 
 
+@_wraps(data_utils, "batch_by_size")
+def _keep_last_batch(stock: Stock, indices: Any, *args: Any, **kwargs: Any) -> Any:
+    """fairseq drops a last batch that is no multiple of 8: a test set's longest sentences too."""
+    indices = np.asarray(indices if hasattr(indices, "__len__") else list(indices), np.int64)
+    batches = stock(indices, *args, **kwargs)
+    dropped = indices[sum(map(len, batches)) :]
+    return [*batches, dropped] if len(dropped) else batches
+
+
 @_wraps(FairseqTask, "get_batch_iterator")
 def _batch_as_in_first_epoch(
     stock: Stock, task: Any, dataset: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """A run groups its batches once, by seed + epoch, so a resumed run would group them otherwise."""
+    """A run groups its batches once, by seed + epoch, so a resumed run would regroup them."""
     epoch = kwargs.get("epoch", 1)
     regroups = kwargs.get("disable_iterator_cache") or kwargs.get("update_epoch_batch_itr")
     if (

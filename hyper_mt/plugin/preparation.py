@@ -62,7 +62,7 @@ def prepare(corpus: Corpus, out: Path) -> tuple[Counter[str], Counter[str]]:
 
 
 def _binarize(data: DataFolder, split: str, size: int, vocab_size: int) -> tuple[Any, int]:
-    """Write fairseq's memory-mapped files. Returns each id's count, and how many pairs did not fit."""
+    """Write fairseq's binary files. Returns each id's count, and how many pairs did not fit."""
     languages, dtype = (data.source, data.target), best_fitting_int_dtype(vocab_size)
     limit = TransformerConfig.max_source_positions if split == "train" else math.inf
     encode = functools.partial(encode_pairs, data.path / SUBWORDS, limit)

@@ -56,7 +56,7 @@ class StockSearch:
         generator = SequenceGenerator(
             [self.model], self.dictionary, beam_size=beam, len_penalty=lenpen
         )
-        translations = {}
+        translations: dict[int, list[int]] = {}
         for batch in chunks(
             sorted(range(len(sources)), key=lambda n: len(sources[n])), SENTENCES_PER_BATCH
         ):

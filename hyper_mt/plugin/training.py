@@ -114,10 +114,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
 
     parser = options.get_training_parser()
     parser.error = refuse
-    parsed: tuple[argparse.Namespace, list[str]] = options.parse_args_and_arch(
-        parser, arguments, parse_known=True
-    )
-    return parsed
+    return options.parse_args_and_arch(parser, arguments, parse_known=True)
 
 
 def _recipe_flags(recipe: Recipe, fixed: list[str], flags: list[str]) -> list[str]:
@@ -141,7 +138,8 @@ def _worker_flags(
     if placement := launcher_placement():
         if workers not in (None, placement.world_size):
             raise UserError(
-                f"the launcher started {placement.world_size} workers, not {workers}: leave out --workers"
+                f"the launcher started {placement.world_size} workers, not {workers}: "
+                "leave out --workers"
             )
         workers = placement.world_size
     elif workers is None:

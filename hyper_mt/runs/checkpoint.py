@@ -38,7 +38,8 @@ def load_data(path: Path, required_key: str) -> dict[str, Any]:
             data = None
     if not isinstance(data, dict) or required_key not in data:
         raise UserError(
-            f"{path} is damaged, or holds more than tensors and settings: put a whole copy in its place"
+            f"{path} is damaged, or holds more than tensors and settings: "
+            "put a whole copy in its place"
         )
     return data
 

@@ -69,7 +69,7 @@ class Recipe:
 
 
 def as_flags(settings: Settings) -> list[str]:
-    """Command-line flags. `true` gives a bare flag, `false` none, and a list or a table its JSON."""
+    """Flags: `true` gives a bare one, `false` none, and a list or a table its JSON."""
     flags = []
     for name, value in settings.items():
         if value is not False:

@@ -45,7 +45,8 @@ class Run:
         if (path / MANIFEST).exists():
             if cls.open(path).data_fingerprint != run.data_fingerprint:
                 raise UserError(
-                    f"{path} was trained on other data than {data.path}: give the same --data, or another --out"
+                    f"{path} was trained on other data than {data.path}: give the same --data, "
+                    "or another --out"
                 )
             return run
         with atomic_folder(path) as folder:
@@ -65,7 +66,7 @@ class Run:
         return self.path / f"checkpoint_{name}.pt"
 
     def choose_checkpoint(self, name: str | None = None) -> Path:
-        """The one named; else the average unless training has gone on since, the best, or the last."""
+        """The one named; else an average that is up to date, the best, or the last."""
         if name is not None:
             path = next(
                 (p for p in (self.checkpoint(name), self.path / name, Path(name)) if p.is_file()),
@@ -73,7 +74,8 @@ class Run:
             )
             if path is None:
                 raise UserError(
-                    f"{self.path} has no checkpoint {name!r}: try best, last, average or a file name"
+                    f"{self.path} has no checkpoint {name!r}: try best, last, "
+                    "average or a file name"
                 )
             return path
         average, best, last = map(self.checkpoint, ("average", "best", "last"))
@@ -97,7 +99,8 @@ class Run:
             last = min(AVERAGED_BY_DEFAULT, len(by_updates))
         if not 1 <= last <= len(by_updates):
             raise UserError(
-                f"{self.path} has {len(by_updates)} checkpoint(s): --last must be between 1 and that"
+                f"{self.path} has {len(by_updates)} checkpoint(s): "
+                "--last must be between 1 and that"
             )
         chosen = [by_updates[updates] for updates in sorted(by_updates)[-last:]]
         state = load_checkpoint(chosen[-1])

@@ -25,8 +25,7 @@ class FeedForward(nn.Module):
         self.down = LorentzLinear(shape.ffn_dim, shape.dim, dropout, rectify=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.down(self.up(x), x)
-        return x
+        return self.down(self.up(x), x)
 
 
 class EncoderLayer(nn.Module):
@@ -39,8 +38,7 @@ class EncoderLayer(nn.Module):
     @compilable_block
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         x = self.self_attention(x, layout)
-        x = self.feed_forward(x)
-        return x
+        return self.feed_forward(x)
 
 
 class DecoderLayer(nn.Module):
@@ -57,5 +55,4 @@ class DecoderLayer(nn.Module):
     ) -> Tensor:
         x = self.self_attention(x, layout, cache)
         x = self.cross_attention(x, layout, memory, memory_layout, cache)
-        x = self.feed_forward(x)
-        return x
+        return self.feed_forward(x)

@@ -97,5 +97,4 @@ class Transformer(nn.Module):
 
     def forward(self, source: Tensor, previous: Tensor) -> Tensor:
         """The logits, (batch, length, vocabulary), of the token after each of `previous`."""
-        logits: Tensor = self.decoder.output(self.decoder(previous, self.encoder(source)))
-        return logits
+        return self.decoder.output(self.decoder(previous, self.encoder(source)))

@@ -56,6 +56,8 @@ def test_the_papers_command_then_validate_and_generate_with_an_ensemble(data, tm
         *PLUGIN,
         "--task",
         "translation",
+        "--max-tokens",
+        10240,
         "--path",
         "checkpoint_last.pt",
         cwd=tmp_path,

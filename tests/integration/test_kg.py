@@ -47,7 +47,7 @@ def train(data, out, *flags):
         "--batch-size",
         100,
         "--epochs",
-        20,
+        60,
         "--cpu",
         *flags,
     )

@@ -117,7 +117,7 @@ def test_fairseq_reads_back_every_pair_in_order(tmp_path, monkeypatch, chunk):
     report = cli(
         *own(
             tmp_path,
-            [("", "leer"), ("long " * 251, "lang"), ("q" * 9000, "x"), *PAIRS],
+            [("", "leer"), ("long " * 251, "lang"), ("q1" * 9000, "x"), *PAIRS],
             "--valid",
             valid,
         )

@@ -1,6 +1,7 @@
 """Training through fairseq, in one process."""
 
 import errno
+import itertools
 import json
 import os
 import re
@@ -15,7 +16,16 @@ from hyper_mt import RiemannianAdam, RiemannianSAM
 from hyper_mt.geometry import lorentz
 from hyper_mt.runs.checkpoint import load_checkpoint, updates_of
 from hyper_mt.runs.recipe import CONFIGS
-from tests.support import NO_DROPOUT, TINY, cli, largest_difference, refusal, training, weights
+from tests.support import (
+    BATCHES,
+    NO_DROPOUT,
+    TINY,
+    cli,
+    largest_difference,
+    refusal,
+    training,
+    weights,
+)
 
 # With the default ε, Adam would blow up rounding errors in gradients that are nearly zero.
 SMOOTH = ["--adam-eps", "1e-3", "--warmup-updates", "10", "--rho", "0.05"]
@@ -99,6 +109,28 @@ def test_accumulating_equals_one_batch_of_both_equals_plain_pytorch(
         assert largest_difference(trainer.get_model().state_dict(), model.state_dict()) < 1e-5
 
 
+def test_bucketed_batches_make_the_same_updates(data, tmp_path, device):
+    for name, flags in ("plain", []), ("graphed", ["--cuda-graphs"]):
+        command = training(
+            data,
+            tmp_path / name,
+            *SMOOTH,
+            *NO_DROPOUT,
+            "--max-update",
+            4,
+            "--update-freq",
+            2,
+            *flags,
+        )
+        cli(*(argument for argument in command if argument != "--cpu" or device == "cpu"))
+    assert largest_difference(weights(tmp_path / "plain"), weights(tmp_path / "graphed")) < 1e-4
+
+
+def test_a_run_that_ends_with_an_epoch_is_saved(data, tmp_path):
+    cli(*training(data, tmp_path, "--max-epoch", 1))
+    assert updates_of(load_checkpoint(tmp_path / "checkpoint_last.pt")) == BATCHES
+
+
 def test_noam_peaks_as_in_table_5(data, tmp_path):
     trainer, _ = trainer_for(
         data, tmp_path, "--encoder-embed-dim", "64", "--lr", "5", "--warmup-updates", "8000"
@@ -107,13 +139,13 @@ def test_noam_peaks_as_in_table_5(data, tmp_path):
     assert rates == pytest.approx([0.00699 / 8000, 0.00699, 0.00699 / 2], rel=1e-3)
 
 
-@pytest.mark.parametrize("stop", [4, 10, 13])
+@pytest.mark.parametrize("stop", [4, BATCHES, BATCHES + 3])
 def test_a_resumed_run_equals_the_unbroken_one(data, tmp_path, stop):
-    cli(*training(data, tmp_path / "unbroken", "--max-update", 24))
+    cli(*training(data, tmp_path / "unbroken", "--max-update", 2 * BATCHES + 4))
     cli(*training(data, tmp_path / "first", "--max-update", stop))
     (tmp_path / "first").rename(tmp_path / "moved")
     for _ in range(2):  # the second time, there is nothing left to do
-        cli(*training(data, tmp_path / "moved", "--max-update", 24))
+        cli(*training(data, tmp_path / "moved", "--max-update", 2 * BATCHES + 4))
     assert largest_difference(weights(tmp_path / "unbroken"), weights(tmp_path / "moved")) == 0
 
 
@@ -203,7 +235,7 @@ def test_the_update_keeps_its_size(data, tmp_path, flags, workers, accumulated):
             *flags.split(),
         )
     )
-    last_values = dict(zip(command, command[1:], strict=False))
+    last_values = dict(itertools.pairwise(command))
     assert (last_values["--distributed-world-size"], last_values["--update-freq"]) == (
         workers,
         accumulated,

@@ -34,9 +34,16 @@ def golden(kind, name):
 @pytest.fixture
 def model():
     config = TransformerConfig(
-        encoder_embed_dim=16, encoder_ffn_embed_dim=24, encoder_attention_heads=2, encoder_layers=2, decoder_layers=2,
-        attention_dropout=0, embed_dropout=0, max_source_positions=8, max_target_positions=8,
-    )  # fmt: skip
+        encoder_embed_dim=16,
+        encoder_ffn_embed_dim=24,
+        encoder_attention_heads=2,
+        encoder_layers=2,
+        decoder_layers=2,
+        attention_dropout=0,
+        embed_dropout=0,
+        max_source_positions=8,
+        max_target_positions=8,
+    )
     model = Transformer(config, 23, 29).double()
     model.load_state_dict({name: golden("param", name) for name in model.state_dict()})
     published = sum(tensor.numel() for name, tensor in GOLDEN.items() if name.startswith("param/"))

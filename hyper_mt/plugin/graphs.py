@@ -1,0 +1,96 @@
+"""`--cuda-graphs`: a batch's whole forward and backward pass as one launch.
+
+A graph is bound to its shapes, so batches are padded to a few sizes. Off the GPU, the same
+padded batches are computed directly.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hyper_mt.plugin.model import HyperTransformer
+
+Batch = tuple[Tensor, Tensor, Tensor]  # source, previous target tokens, target
+
+
+def round_up(size: int) -> int:
+    """The next multiple of 8, or of an eighth of the next power of two if that is more."""
+    step = 1 << max(size.bit_length() - 3, 3)
+    return -(-size // step) * step
+
+
+class GraphedSteps:
+    """Stands in for the task's `train_step` under the fused criterion."""
+
+    def __init__(self, model: HyperTransformer, criterion: Any) -> None:
+        self.model, self.criterion = model, criterion
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        self.graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
+
+    def __call__(
+        self, sample: dict[str, Any], ignore_grad: bool
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        self.model.train()
+        batch = self._pad(sample)
+        result = (self._replay(batch) if batch[0].is_cuda else self._compute(batch)) * (
+            not ignore_grad
+        )
+        loss, nll, *flat = result.split([1, 1, *(p.numel() for p in self.parameters)])
+        gradients = [part.view_as(p) for part, p in zip(flat, self.parameters, strict=True)]
+        if earlier := [p.grad for p in self.parameters if p.grad is not None]:
+            torch._foreach_add_(gradients, earlier)
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient
+        counts = {name: sample[name] for name in ("ntokens", "nsentences")}
+        size = counts["nsentences" if self.criterion.sentence_avg else "ntokens"]
+        return loss[0], size, {"loss": loss[0], "nll_loss": nll[0], **counts, "sample_size": size}
+
+    def _pad(self, sample: dict[str, Any]) -> Batch:
+        """Added rows are copies of the last sentence whose targets do not count."""
+        pad, sentences = self.criterion.padding_idx, sample["nsentences"]
+        rows = torch.arange(round_up(sentences), device=sample["target"].device).clamp_max(
+            sentences - 1
+        )
+        source, previous, target = (
+            functional.pad(tokens, (0, round_up(tokens.shape[1]) - tokens.shape[1]), value=pad)[
+                rows
+            ]
+            for tokens in (
+                sample["net_input"]["src_tokens"],
+                sample["net_input"]["prev_output_tokens"],
+                sample["target"],
+            )
+        )
+        target[sentences:] = pad
+        return source, previous, target
+
+    def _compute(self, batch: Batch) -> Tensor:
+        """The loss, the negative log-likelihood and all gradients, in one vector."""
+        source, previous, target = batch
+        points, _ = self.model(source, None, previous, features_only=True)
+        loss, nll = self.model.loss(points, target, self.criterion.eps)
+        gradients = torch.autograd.grad(loss, self.parameters)
+        return torch.cat([part.detach().flatten() for part in (loss, nll, *gradients)])
+
+    def _replay(self, batch: Batch) -> Tensor:
+        shapes = tuple(tokens.shape for tokens in batch)
+        if shapes not in self.graphs:
+            self._capture(batch, shapes)
+        graph, inputs, output = self.graphs[shapes]
+        torch._foreach_copy_(inputs, batch)
+        graph.replay()
+        return output
+
+    def _capture(self, batch: Batch, shapes: tuple[torch.Size, ...]) -> None:
+        graph = torch.cuda.CUDAGraph()
+        # One graph runs at a time and its output is copied at once, so all can share memory.
+        pool = next((other.pool() for other, _, _ in self.graphs.values()), None)
+        # A trial run compiles what is needed. Neither it nor the capture may use up random
+        # numbers, or SAM's two passes would see different dropout masks.
+        with torch.random.fork_rng(devices=[batch[0].device]):
+            self._compute(batch)
+            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
+                output = self._compute(batch)
+        self.graphs[shapes] = graph, batch, output

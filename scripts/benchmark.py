@@ -1,0 +1,40 @@
+"""Time hyper_mt beside its peers, in one run. docs/speed.md explains each row."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+NEEDS = {
+    "training": ["data"],
+    "gpu": ["data"],
+    "start": ["data"],
+    "decoding": ["data", "run", "euclidean_run"],
+    "optimizer": [],
+    "kg": ["graph"],
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        help=f"of {', '.join(NEEDS)} (default: all but gpu that have their inputs)",
+    )
+    parser.add_argument("--data", type=Path, help="prepared data with at most 4,000 subwords")
+    parser.add_argument("--run", type=Path, help="a run of multi30k_short on that data")
+    parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_short_euclidean")
+    parser.add_argument("--graph", type=Path, help="a knowledge graph's folder or archive")
+    parser.add_argument("--updates", type=int, default=8, help="timed updates in each training row")
+    args = parser.parse_args()
+    ready = [part for part, needs in NEEDS.items() if all(getattr(args, name) for name in needs)]
+    if missing := set(args.parts) - set(ready):
+        parser.error(f"unknown, or without their inputs: {', '.join(missing)}")
+    for part in args.parts or [part for part in ready if part != "gpu"]:
+        print(f"\n== {part}", flush=True)
+        module = importlib.import_module(f"benchmarks.{'training' if part == 'gpu' else part}")
+        getattr(module, f"time_{part}")(args)
+
+
+if __name__ == "__main__":
+    main()

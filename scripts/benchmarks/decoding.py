@@ -1,0 +1,83 @@
+"""Raw text to raw text: ours, against fairseq's generator and CTranslate2 on a Euclidean model."""
+
+import os
+import sys
+import tempfile
+
+from benchmarks.harness import Contender, race
+from hyper_mt.data.folder import SUBWORDS, DataFolder
+from hyper_mt.data.pool import chunks
+from hyper_mt.data.subwords import Subwords
+from hyper_mt.data.text import read_lines
+
+
+def time_decoding(args):
+    data = DataFolder.open(args.data)
+    lines = list(read_lines(data.path / f"valid.{data.source}"))
+    joined = [" ".join(group) for group in chunks(lines, 12)][:32]
+    with tempfile.TemporaryDirectory() as converted:
+        Contender(convert, args.euclidean_run, converted).finish()
+        for name, calls, beam in (
+            ("beam 4, all at once", [lines], 4),
+            ("greedy, all at once", [lines], 1),
+            ("beam 4, one at a time", [[line] for line in lines[:200]], 4),
+            ("beam 4, lines of 12 sentences", [joined], 4),
+        ):
+            contenders = [
+                Contender(build_translator, args.run, calls, beam),
+                Contender(build_translator, args.euclidean_run, calls, beam),
+                Contender(build_ctranslate2, converted, args.euclidean_run, calls, beam),
+            ]
+            ours, fairseq, peer = (
+                sum(map(len, calls)) / time for time, *_ in race(contenders, range(2))
+            )
+            print(
+                f"{name}: {ours:.0f} lines/s, {ours / fairseq:.1f} × fairseq's generator "
+                f"({fairseq:.0f}), "
+                f"{ours / peer:.1f} × CTranslate2 ({peer:.0f})",
+                flush=True,
+            )
+
+
+def build_translator(run, calls, beam):
+    """A Euclidean run goes through fairseq's generator, on the GPU if there is one."""
+    from hyper_mt import Translator
+
+    translator = Translator.load(run)
+    return lambda _: [translator.translate(lines, beam) for lines in calls]
+
+
+def convert(run, folder):
+    from ctranslate2.converters import FairseqConverter
+
+    from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints
+    from hyper_mt.runs.run import Run
+
+    allow_fairseq_checkpoints()
+    opened = Run.open(run)
+    converter = FairseqConverter(
+        str(opened.choose_checkpoint()), str(run), opened.source, opened.target
+    )
+    converter.convert(folder, force=True)
+
+
+def build_ctranslate2(folder, run, calls, beam):
+    # CTranslate2 imports torch if it can, and the two thread pools then slow each other.
+    sys.modules["torch"] = None
+    import ctranslate2
+
+    subwords = Subwords(run / SUBWORDS)
+    ids = {subwords.piece(index): index for index in range(len(subwords))}
+    cores = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
+    # One single-threaded replica a core is its fastest setting for so small a model.
+    translator = ctranslate2.Translator(folder, "auto", inter_threads=cores, intra_threads=1)
+
+    def translate(lines):
+        pieces = [list(map(subwords.piece, line)) for line in subwords.encode(lines)]
+        size = min(128, -(-len(lines) // cores))
+        results = translator.translate_batch(pieces, beam_size=beam, max_batch_size=size)
+        return [
+            subwords.decode([ids[piece] for piece in result.hypotheses[0]]) for result in results
+        ]
+
+    return lambda _: [translate(lines) for lines in calls]

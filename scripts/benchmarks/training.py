@@ -1,0 +1,132 @@
+"""One two-pass SAM update of ours against one Adam update of stock fairseq's Transformer.
+
+Both go through fairseq's Trainer, on the same real batches. The stock side never loads the plugin.
+"""
+
+import importlib
+import itertools
+
+from benchmarks.harness import Contender, race
+from hyper_mt.runs.recipe import Recipe, as_flags
+
+# Recipe, tokens a batch, vocabulary.
+CPU_ROWS = [
+    ("iwslt14", 10240, 8000),
+    ("wmt14", 10240, 40000),
+    ("iwslt14", 2048, 4000),
+    ("wmt14_d256", 2048, 4000),
+]
+GPU_MODES = [[], ["--cuda-graphs"], ["--cuda-graphs", "--precision", "bf16"]]
+SHAPE = ("embed-dim", "ffn-embed-dim", "attention-heads")
+SHARED = (
+    "encoder-layers",
+    "decoder-layers",
+    "dropout",
+    "attention-dropout",
+    "clip-norm",
+    "label-smoothing",
+)
+
+
+def time_training(args):
+    for recipe, tokens, vocabulary in CPU_ROWS:
+        flags = [str(args.data), "--cpu", "--max-tokens", str(tokens)]
+        # Small batches take less time each, and vary more.
+        updates = args.updates * (4 if tokens < 10240 else 1)
+        sides = [
+            Contender(build_update, side(recipe) + flags, vocabulary, updates + 2)
+            for side in (ours, stock)
+        ]
+        (time, memory, graphs), (stock_time, stock_memory, _) = race(
+            sides, range(2, updates + 2), (0, 1)
+        )
+        print(
+            f"{recipe}, {tokens:,} tokens, vocabulary {vocabulary:,}: "
+            f"time {time / stock_time:.2f} ({time:.3f} s / {stock_time:.3f} s), "
+            f"memory {memory / stock_memory:.2f} ({memory:.2f} GB / {stock_memory:.2f} GB), "
+            f"{graphs} torch.compile graphs",
+            flush=True,
+        )
+
+
+def time_gpu(args):
+    flags = [
+        str(args.data),
+        "--max-tokens",
+        "10240",
+        "--update-freq",
+        "4",
+        "--distributed-world-size",
+        "1",
+    ]
+    sides = {" ".join(["stock", *mode]): stock("iwslt14") + mode for mode in ([], ["--fp16"])}
+    sides |= {" ".join(["ours", *mode]): ours("iwslt14") + mode for mode in GPU_MODES}
+    contenders = [
+        Contender(build_update, side + flags, 8000, args.updates) for side in sides.values()
+    ]
+    # Every shape is met once before timing, as it is early in a real run.
+    results = race(contenders, range(args.updates), warm_up=range(args.updates))
+    for name, (time, _, graphs) in zip(sides, results, strict=True):
+        print(
+            f"40,960 tokens, {name}: {time / results[0][0]:.2f} ({1000 * time:.1f} ms), "
+            f"{graphs} torch.compile graphs"
+        )
+
+
+def ours(recipe):
+    return as_flags(
+        {
+            name: value
+            for name, value in Recipe(recipe).train.items()
+            if not name.startswith("eval-")
+        }
+    )
+
+
+def stock(recipe):
+    settings = Recipe(recipe).train
+    shape = {
+        f"{side}-{name}": settings[f"encoder-{name}"]
+        for side in ("encoder", "decoder")
+        for name in SHAPE
+    }
+    plain = {
+        "arch": "transformer",
+        "optimizer": "adam",
+        "lr": 1e-4,
+        "criterion": "label_smoothed_cross_entropy",
+    }
+    return as_flags({**plain, **shape, **{name: settings[name] for name in SHARED}})
+
+
+def build_update(flags, vocabulary, updates):
+    import torch
+    from fairseq import options, tasks
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+    from fairseq.trainer import Trainer
+
+    if "hyper_transformer" in flags:
+        importlib.import_module("hyper_mt.plugin")
+    # Without this, stock fairseq drops a last batch, and the two sides' batches would differ.
+    flags = [*flags, "--num-workers", "0", "--required-batch-size-multiple", "1"]
+    cfg = convert_namespace_to_omegaconf(
+        options.parse_args_and_arch(options.get_training_parser(), flags)
+    )
+    task = tasks.setup_task(cfg.task)
+    for dictionary in task.source_dictionary, task.target_dictionary:
+        if len(dictionary) > vocabulary:
+            raise ValueError(f"--data has more than {vocabulary} subwords")
+        # Words that never occur cost as much as words that do.
+        dictionary.pad_to_multiple_(vocabulary)
+    trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+    batches = itertools.cycle(trainer.get_train_iterator(1).next_epoch_itr())
+    groups = [
+        list(itertools.islice(batches, cfg.optimization.update_freq[0])) for _ in range(updates)
+    ]
+
+    def update(number):
+        trainer.train_step(groups[number])
+        if trainer.cuda:
+            torch.cuda.synchronize()
+
+    return update

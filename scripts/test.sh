@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Lint, type-check and test. Installs what it needs first. Arguments go to pytest.
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+install_hyper_mt "[test]"
+cd "$ROOT"
+ruff check .
+ruff format --check .
+mypy
+# Two test processes share the cores, so idle threads must not spin.
+OMP_WAIT_POLICY=passive pytest --numprocesses 2 "$@"
