@@ -11,7 +11,10 @@ NEEDS = {
     "decoding": ["data", "run", "euclidean_run"],
     "optimizer": [],
     "kg": ["graph"],
+    "commands": ["data", "run"],
+    "wmt14": ["text"],
 }
+MODULES = {"gpu": "training", "wmt14": "commands"}
 
 
 def main():
@@ -25,6 +28,8 @@ def main():
     parser.add_argument("--run", type=Path, help="a run of multi30k_short on that data")
     parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_short_euclidean")
     parser.add_argument("--graph", type=Path, help="a knowledge graph's folder or archive")
+    parser.add_argument("--text", type=Path, help="PREFIX.en and PREFIX.de, to stand in for WMT'14")
+    parser.add_argument("--pairs", type=int, default=4_500_000, help="how many pairs to make of it")
     parser.add_argument("--updates", type=int, default=8, help="timed updates in each training row")
     args = parser.parse_args()
     ready = [part for part, needs in NEEDS.items() if all(getattr(args, name) for name in needs)]
@@ -32,7 +37,7 @@ def main():
         parser.error(f"unknown, or without their inputs: {', '.join(missing)}")
     for part in args.parts or [part for part in ready if part != "gpu"]:
         print(f"\n== {part}", flush=True)
-        module = importlib.import_module(f"benchmarks.{'training' if part == 'gpu' else part}")
+        module = importlib.import_module(f"benchmarks.{MODULES.get(part, part)}")
         getattr(module, f"time_{part}")(args)
 
 

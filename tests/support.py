@@ -83,8 +83,10 @@ def refusal(*arguments):
 
 def _call(arguments):
     from fairseq import checkpoint_utils
+    from fairseq.logging import progress_bar
 
-    # fairseq keeps the best loss so far on this function, from one run to the next.
+    # fairseq keeps the best loss and its TensorBoard writers from one run to the next.
+    progress_bar._tensorboard_writers.clear()
     vars(checkpoint_utils.save_checkpoint).pop("best", None)
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):

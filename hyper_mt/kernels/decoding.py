@@ -1,4 +1,4 @@
-"""The whole Transformer, without dropout, for one sentence and its few hypotheses."""
+"""The whole Transformer, without dropout, for a few sentences and their hypotheses."""
 
 from typing import Any, NamedTuple
 
@@ -36,6 +36,15 @@ class Cross(NamedTuple):
     key_value: Maps
     sharpness: Array
     merge: Maps
+
+
+class Beams(NamedTuple):
+    """The open hypotheses of a few sentences, one in each row."""
+
+    starts: Array  # (sentences + 1,): each sentence's first row
+    words: Array  # (rows,): the newest token
+    scores: Array  # (rows,): the log-probability so far
+    lineage: Array  # (rows, steps): the row of the hypothesis's ancestor at each step
 
 
 @allocating
@@ -105,21 +114,15 @@ def encode(stack: Stack, cross: Cross, tokens: Array) -> list[Array]:
 
 @allocating
 def decode_step(
-    stack: Stack,
-    cross: Cross,
-    memory: list[Array],
-    tokens: Array,
-    step: int,
-    history: Array,
-    lineage: Array,
+    stack: Stack, cross: Cross, memories: list[list[Array]], beams: Beams, step: int, history: Array
 ) -> Array:
     """The decoder's points for each hypothesis's newest token.
 
     Args:
-        history: (steps, layers, beam, 2d), the keys and values so far. This step's are added.
-        lineage: (beam, steps), where in the beam each hypothesis's ancestor stood at each step.
+        memories: what `encode` made of each sentence.
+        history: (steps, layers, rows, 2d), the keys and values so far. This step's are added.
     """
-    x = _embed(stack, tokens, step, np.int64(0))
+    x = _embed(stack, beams.words, step, np.int64(0))
     heads, centroids = cross.query.scale.shape[1], np.empty_like(x)
     own_history = np.empty((step + 1, history.shape[3]), np.float32)
     for layer in range(len(stack.sharpness)):
@@ -127,7 +130,7 @@ def decode_step(
         for i in range(len(x)):
             _copy(projected[i, x.shape[1] :], history[step, layer, i])
             for earlier in range(step + 1):
-                _copy(history[earlier, layer, lineage[i, earlier]], own_history[earlier])
+                _copy(history[earlier, layer, beams.lineage[i, earlier]], own_history[earlier])
             _attend(
                 projected[i : i + 1],
                 own_history,
@@ -136,12 +139,16 @@ def decode_step(
                 centroids[i : i + 1],
             )
         x = _map(stack.merge, layer, centroids, x)
-        _attend(
-            _map(cross.query, layer, x, x[:0]),
-            memory[layer],
-            heads,
-            cross.sharpness[layer],
-            centroids,
-        )
+        queries = _map(cross.query, layer, x, x[:0])
+        for n in range(len(memories)):
+            rows = slice(beams.starts[n], beams.starts[n + 1])
+            if rows.stop > rows.start:
+                _attend(
+                    queries[rows],
+                    memories[n][layer],
+                    heads,
+                    cross.sharpness[layer],
+                    centroids[rows],
+                )
         x = _feed_forward(stack, layer, _map(cross.merge, layer, centroids, x))
     return x

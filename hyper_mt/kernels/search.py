@@ -1,4 +1,4 @@
-"""Beam search that follows fairseq's `SequenceGenerator` step for step, one sentence at a time."""
+"""Beam search that follows fairseq's `SequenceGenerator` step for step."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from hyper_mt.kernels.decoding import Cross, Stack, allocating, decode_step, encode
+from hyper_mt.kernels.decoding import Beams, Cross, Stack, allocating, decode_step, encode
 from hyper_mt.kernels.matrix import multiply
 from hyper_mt.kernels.simd import LANES, Array, exp, full, kernel, load, maximum, store, total
 
@@ -26,7 +26,7 @@ class Model(NamedTuple):
 def _logits(model: Model, x: Array, logits: Array) -> None:
     width = model.output.shape[2]
     for block in range(len(model.output)):
-        part = logits[:, block * width : (block + 1) * width]
+        part = logits[: len(x), block * width : (block + 1) * width]
         for i in range(len(x)):
             for j in range(0, width, LANES):
                 store(part, i, j, load(model.output_bias, block, j, LANES))
@@ -69,14 +69,12 @@ def _offer(logits: Array, row: int, offset: float, scores: Array, choices: Array
 
 @allocating
 def _candidates(
-    model: Model, x: Array, scores: Array, beam: int, step: int, limit: int
+    model: Model, logits: Array, scores: Array, beam: int, step: int, limit: int
 ) -> tuple[Array, Array]:
-    """The best 2·beam continuations, so that a full beam is left if each hypothesis ends."""
-    logits = np.empty((len(x), model.output_bias.size), np.float32)
+    """A sentence's best 2·beam continuations: a full beam is left if each hypothesis ends."""
     lanes = np.empty((1, LANES), np.float32)
     best, choices = np.full(2 * beam, -np.inf, np.float32), np.zeros((2 * beam, 2), np.int64)
-    _logits(model, x, logits)
-    for row in range(len(x)):
+    for row in range(len(logits)):
         offset = scores[row] - _log_sum_exp(logits, row, lanes)
         logits[row, model.pad] = -np.inf
         if step == 0:
@@ -90,48 +88,73 @@ def _candidates(
 
 
 @allocating
-def _search(model: Model, source: Array, beam: int, lenpen: float, limit: int, out: Array) -> int:
-    """Write the best translation of at most `limit` tokens, without EOS. Returns its length."""
-    memory = encode(model.encoder, model.cross, source)
-    layers, dim = len(memory), model.decoder.points.shape[1]
-    history = np.empty((limit + 1, layers, beam, 2 * dim), np.float32)
-    words, lineage = np.full((limit + 2, beam), model.eos, np.int64), np.zeros((1, 1), np.int64)
-    scores = np.zeros(beam, np.float32)
-    alive, finished, best_score, best_length = 1, 0, -np.inf, 0
-    for step in range(limit + 1):
-        x = decode_step(
-            model.decoder, model.cross, memory, words[step, :alive], step, history, lineage
-        )
-        candidates, choices = _candidates(model, x, scores, beam, step, limit)
-        parents, lineage, alive = lineage, np.zeros((beam, step + 2), np.int64), 0
-        for rank in range(2 * beam):
-            score, parent, word = candidates[rank], choices[rank, 0], choices[rank, 1]
-            if score == -np.inf:
-                break
-            if word != model.eos and alive < beam:
-                for earlier in range(step + 1):
-                    lineage[alive, earlier] = parents[parent, earlier]
-                lineage[alive, step + 1], words[step + 1, alive], scores[alive] = alive, word, score
-                alive += 1
-            elif word == model.eos and rank < beam and finished < beam:
-                finished += 1
-                if score / (step + 1) ** lenpen > best_score:
-                    best_score, best_length = score / (step + 1) ** lenpen, step
-                    for i in range(step):
-                        out[i] = words[i + 1, parents[parent, i + 1]]
-        if finished == beam or not alive:
-            break
-    return best_length
+def _encode_all(model: Model, sources: Array, starts: Array) -> list[list[Array]]:
+    """Apart, because next to a comprehension Numba drops writes to a named tuple's arrays."""
+    return [
+        encode(model.encoder, model.cross, sources[starts[n] : starts[n + 1]])
+        for n in range(len(starts) - 1)
+    ]
+
+
+@allocating
+def _new_beams(sentences: int, rows: int, steps: int) -> Beams:
+    starts, words = np.zeros(sentences + 1, np.int64), np.zeros(rows, np.int64)
+    return Beams(starts, words, np.zeros(rows, np.float32), np.zeros((rows, steps), np.int64))
 
 
 @numba.njit(cache=True, nogil=True)
 def search(
     model: Model, sources: Array, starts: Array, beam: int, lenpen: float, limits: Array, out: Array
 ) -> Array:
-    """Translate sources[starts[n] : starts[n + 1]] into out[n], and return the lengths."""
-    lengths = np.empty(len(limits), np.int64)
-    for n in range(len(limits)):
-        lengths[n] = _search(
-            model, sources[starts[n] : starts[n + 1]], beam, lenpen, limits[n], out[n]
+    """Translate sources[starts[n] : starts[n + 1]] into out[n], without EOS. Returns the lengths.
+
+    `out` is (sentences, the largest limit). Sentences go in step only to share each reading of
+    the weights: none affects another.
+    """
+    count, steps, dim = len(limits), out.shape[1] + 1, model.decoder.points.shape[1]
+    memories = _encode_all(model, sources, starts)
+    history = np.empty((steps, len(memories[0]), count * beam, 2 * dim), np.float32)
+    logits = np.empty((count * beam, model.output_bias.size), np.float32)
+    finished, lengths = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    best_scores, words_by_step = np.full(count, -np.inf, np.float32), []
+    beams = _new_beams(count, count, np.int64(1))
+    for n in range(count):
+        beams.starts[n + 1], beams.words[n], beams.lineage[n, 0] = n + 1, model.eos, n
+
+    for step in range(steps):
+        words_by_step.append(beams.words)
+        _logits(
+            model, decode_step(model.decoder, model.cross, memories, beams, step, history), logits
         )
+        grown, row = _new_beams(count, count * beam, step + 2), 0
+        for n in range(count):
+            own = slice(beams.starts[n], beams.starts[n + 1])
+            scores, choices = _candidates(
+                model, logits[own], beams.scores[own], beam, step, limits[n]
+            )
+            for rank in range(2 * beam):
+                if scores[rank] == -np.inf:
+                    break
+                ancestors, word = beams.lineage[own.start + choices[rank, 0]], choices[rank, 1]
+                if word != model.eos and row < grown.starts[n] + beam:
+                    for earlier in range(step + 1):
+                        grown.lineage[row, earlier] = ancestors[earlier]
+                    grown.lineage[row, step + 1], grown.words[row], grown.scores[row] = (
+                        row,
+                        word,
+                        scores[rank],
+                    )
+                    row += 1
+                elif word == model.eos and rank < beam and finished[n] < beam:
+                    finished[n] += 1
+                    if scores[rank] / (step + 1) ** lenpen > best_scores[n]:
+                        best_scores[n], lengths[n] = scores[rank] / (step + 1) ** lenpen, step
+                        for i in range(step):
+                            out[n, i] = words_by_step[i + 1][ancestors[i + 1]]
+            if finished[n] == beam:
+                row = grown.starts[n]
+            grown.starts[n + 1] = row
+        if row == 0:
+            break
+        beams = Beams(grown.starts, grown.words[:row], grown.scores, grown.lineage)
     return lengths

@@ -12,8 +12,6 @@ from hyper_mt.kg.settings import GraphSettings, flag_of
 from hyper_mt.runs.checkpoint import load_data, save_data
 
 MANIFEST, GRAPH = "kg.json", "graph.pt"
-# These say only when to stop, so a resumed run may change them.
-_OPEN_TO_CHANGE = ("epochs", "patience", "benchmark")
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,10 @@ class GraphRun:
             raise UserError(
                 f"{path} was trained on other data: give the same --data, or another --out"
             )
+        # A resumed run may change what says only when to stop.
+        free = {"benchmark", "patience"} | (set() if settings.lr_decay else {"epochs"})
         for name, value in begun.settings.items():
-            if name not in _OPEN_TO_CHANGE and run.settings.get(name) != value:
+            if name not in free and run.settings.get(name) != value:
                 raise UserError(
                     f"{path} was begun with {flag_of(name)} {value}: repeat that, "
                     "or choose another --out"

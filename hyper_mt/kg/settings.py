@@ -27,6 +27,7 @@ class GraphSettings:
     rho: float = setting(0.05, "how far SAM ascends")
     rsam_normalize: bool = setting(False, "ascend by rho·g/|g| in place of rho·g")
     lr: float = setting(0.005, "learning rate")
+    lr_decay: bool = setting(False, "lower the rate linearly, to reach 0 after the last epoch")
     point_lr_scale: float = setting(1.0, "multiplies the entities' learning rate; 1 is the paper's")
     clip_norm: float = setting(0.5, "bound on the gradient's norm; 0 for none")
     batch_size: int = setting(1000, "facts a step, counting inverses")

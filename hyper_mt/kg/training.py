@@ -60,7 +60,10 @@ class GraphTrainer:
             yield facts[:, 0].to(self.device), facts[:, 1].to(self.device), tails.to(self.device)
 
     def run_epoch(self, epoch: int) -> float:
-        """Returns the mean loss."""
+        """Epochs count from 1. Returns the mean loss."""
+        if self.settings.lr_decay:
+            remaining = 1 - (epoch - 1) / self.settings.epochs
+            self.optimizer.param_groups[0]["lr"] = self.settings.lr * remaining
         with compilation.enabled(self.device != "cpu"):
             losses = [
                 self.optimizer.step(functools.partial(self._loss, *batch))

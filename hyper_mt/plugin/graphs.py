@@ -8,17 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from hyper_mt.plugin.batches import Batch, pad_to_bucket
 from hyper_mt.plugin.model import HyperTransformer
-
-Batch = tuple[Tensor, Tensor, Tensor]  # source, previous target tokens, target
-
-
-def round_up(size: int) -> int:
-    """The next multiple of 8, or of an eighth of the next power of two if that is more."""
-    step = 1 << max(size.bit_length() - 3, 3)
-    return -(-size // step) * step
 
 
 class GraphedSteps:
@@ -33,7 +25,7 @@ class GraphedSteps:
         self, sample: dict[str, Any], ignore_grad: bool
     ) -> tuple[Tensor, int, dict[str, Any]]:
         self.model.train()
-        batch = self._pad(sample)
+        batch = pad_to_bucket(sample, self.criterion.padding_idx)
         result = (self._replay(batch) if batch[0].is_cuda else self._compute(batch)) * (
             not ignore_grad
         )
@@ -46,25 +38,6 @@ class GraphedSteps:
         counts = {name: sample[name] for name in ("ntokens", "nsentences")}
         size = counts["nsentences" if self.criterion.sentence_avg else "ntokens"]
         return loss[0], size, {"loss": loss[0], "nll_loss": nll[0], **counts, "sample_size": size}
-
-    def _pad(self, sample: dict[str, Any]) -> Batch:
-        """Added rows are copies of the last sentence whose targets do not count."""
-        pad, sentences = self.criterion.padding_idx, sample["nsentences"]
-        rows = torch.arange(round_up(sentences), device=sample["target"].device).clamp_max(
-            sentences - 1
-        )
-        source, previous, target = (
-            functional.pad(tokens, (0, round_up(tokens.shape[1]) - tokens.shape[1]), value=pad)[
-                rows
-            ]
-            for tokens in (
-                sample["net_input"]["src_tokens"],
-                sample["net_input"]["prev_output_tokens"],
-                sample["target"],
-            )
-        )
-        target[sentences:] = pad
-        return source, previous, target
 
     def _compute(self, batch: Batch) -> Tensor:
         """The loss, the negative log-likelihood and all gradients, in one vector."""

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from hyper_mt import compilation
 from hyper_mt.memory import reuse_freed_memory
+from hyper_mt.plugin.batches import split_batch
 from hyper_mt.plugin.graphs import GraphedSteps
 from hyper_mt.plugin.guards import check_training_flags, uses_graphs, uses_plugin
 from hyper_mt.plugin.launch import launch
@@ -99,6 +100,12 @@ def _train_step(stock: Stock, trainer: Any, samples: list[Any], *args: Any, **kw
     # At an epoch's ragged end, a worker with [real, dummy] would keep its gradient but lose its
     # token count. A dummy batch is needed only by a worker that has nothing else.
     samples = [sample for sample in samples if sample] or samples[:1]
+    if isinstance(trainer.get_model(), HyperTransformer) and not trainer.cuda:
+        samples = [
+            part
+            for sample in samples
+            for part in split_batch(sample, trainer.criterion.padding_idx)
+        ]
     if isinstance(trainer.optimizer, FairseqRiemannianSAM):
         trainer.optimizer.replay = functools.partial(_replay, trainer, samples)
     with compilation.enabled(getattr(trainer.get_model(), "compiles", False)):

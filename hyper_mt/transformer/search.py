@@ -18,7 +18,8 @@ from hyper_mt.kernels.simd import WIDE, Array
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.transformer.model import Decoder, Encoder
 
-SENTENCES_PER_TASK = 16
+# Enough rows that arithmetic, not reading the weights, sets the pace.
+HYPOTHESES_PER_TASK = 32
 
 
 def length_limit(source_length: int, max_positions: int) -> int:
@@ -67,13 +68,18 @@ class BeamSearch:
                 "a source is empty, longer than the model's limit, or outside its vocabulary"
             )
         threads = torch.get_num_threads()
-        size = max(1, min(SENTENCES_PER_TASK, len(sources) // threads))
-        tasks = [sources[start : start + size] for start in range(0, len(sources), size)]
+        size = max(1, min(HYPOTHESES_PER_TASK // beam, len(sources) // threads))
+        # Sentences of like length finish together. The longest go first, to even out the threads.
+        order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
+        tasks = [
+            [sources[n] for n in order[start : start + size]]
+            for start in range(0, len(order), size)
+        ]
         work = functools.partial(self._translate, beam=beam, lenpen=float(lenpen))
-        if len(tasks) == 1:
-            return work(tasks[0])
         with ThreadPoolExecutor(threads) as pool:
-            return list(itertools.chain.from_iterable(pool.map(work, tasks)))
+            results = map(work, tasks) if len(tasks) == 1 else pool.map(work, tasks)
+            found = dict(zip(order, itertools.chain.from_iterable(results), strict=True))
+        return [found[n] for n in range(len(sources))]
 
     def _translate(
         self, sources: Sequence[Sequence[int]], beam: int, lenpen: float

@@ -36,6 +36,7 @@ def test_the_papers_command_then_validate_and_generate_with_an_ensemble(data, tm
         tmp_path,
         cwd=ROOT,
     )
+    shutil.copy(tmp_path / "checkpoint_last.pt", tmp_path / "first.pt")
     # From another folder, where only the install can provide the plugin.
     resumed = run(
         "fairseq-train",
@@ -70,7 +71,7 @@ def test_the_papers_command_then_validate_and_generate_with_an_ensemble(data, tm
         data,
         *PLUGIN,
         "--path",
-        "checkpoint1.pt:checkpoint2.pt",
+        "first.pt:checkpoint_last.pt",
         "--max-len-b",
         5,
     )

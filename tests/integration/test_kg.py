@@ -141,6 +141,11 @@ def test_resuming_is_exact_and_only_for_the_same_experiment(trained, tmp_path):
     assert "other data" in refusal(*command, save(tmp_path / "other", test=FACTS[:3]))
 
 
+def test_the_rate_decays_to_the_last_epoch(trained, tmp_path):
+    state = train(trained[0] / "data", tmp_path, "--epochs", 4, "--lr", 0.1, "--lr-decay")
+    assert state["optimizer"]["param_groups"][0]["lr"] == 0.025
+
+
 def test_it_stops_early_and_keeps_the_best_model(trained, tmp_path):
     state = train(
         trained[0] / "data", tmp_path, "--epochs", 500, "--validate-every", 2, "--patience", 3

@@ -109,6 +109,19 @@ def test_accumulating_equals_one_batch_of_both_equals_plain_pytorch(
         assert largest_difference(trainer.get_model().state_dict(), model.state_dict()) < 1e-5
 
 
+def test_a_large_batch_is_computed_in_parts(data, tmp_path, monkeypatch):
+    (whole, batch), (split, _) = (
+        trainer_for(data, tmp_path, *SMOOTH, *NO_DROPOUT) for _ in range(2)
+    )
+    whole.train_step([batch(range(20))])
+    monkeypatch.setattr("hyper_mt.plugin.batches.CPU_TOKENS", 200)
+    passes = []
+    split.get_model().register_forward_hook(lambda *_: passes.append(1))
+    split.train_step([batch(range(20))])
+    assert len(passes) > 2
+    assert largest_difference(whole.get_model().state_dict(), split.get_model().state_dict()) < 1e-5
+
+
 def test_bucketed_batches_make_the_same_updates(data, tmp_path, device):
     for name, flags in ("plain", []), ("graphed", ["--cuda-graphs"]):
         command = training(
