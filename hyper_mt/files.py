@@ -44,20 +44,27 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the name `path` only if the block succeeds."""
+    """A folder to fill, whose content appears at `path` only if the block succeeds."""
     refuse_existing(path)
     path = path.resolve()
-    partial = _partial(path)
+    # An existing folder may be a mount point or someone's working directory, so it stays.
+    partial = _partial(path / "content" if path.exists() else path)
     partial.mkdir(parents=True)
     try:
         yield partial
-        partial.replace(path)
+        if partial.parent == path:
+            # The manifest, which marks a folder as whole, comes last.
+            for file in sorted(partial.iterdir(), key=lambda file: file.suffix == ".json"):
+                file.replace(path / file.name)
+        else:
+            partial.replace(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
 def refuse_existing(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    content = path.iterdir() if path.is_dir() else [path] if path.exists() else []
+    if any(file.suffix != ".partial" for file in content):
         raise UserError(
             f"{path} already exists and is not empty: remove it, or choose another --out"
         )
@@ -95,9 +102,9 @@ def read_manifest(kind: Callable[..., Record], path: Path, expected: str) -> Rec
 def locked(folder: Path) -> Iterator[None]:
     """Keep a second training process out of the folder, and clear away what a killed one left."""
     try:
-        with filelock.FileLock(folder / ".lock", timeout=5):
+        with filelock.FileLock(folder / ".lock", timeout=10):
             for partial in folder.glob(".*.partial"):
-                partial.unlink()
+                shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
             yield
     except filelock.Timeout:
         raise UserError(

@@ -5,6 +5,7 @@ so that `--help` answers at once.
 """
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -41,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     args.flags = flags
     _quieten_dependencies()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         args.command(args)
         sys.stdout.flush()

@@ -9,7 +9,9 @@ from torch.autograd.function import once_differentiable
 
 from hyper_mt.kernels import attention, graph, linear, normalizer
 from hyper_mt.kernels.dispatch import arrays, use_torch_threads
-from hyper_mt.kernels.simd import WIDE, Array
+from hyper_mt.kernels.simd import LANES, WIDE, Array
+
+_NO_ROWS = np.empty((0, 0), np.float32)
 
 
 def _empty(*shape: int) -> Tensor:
@@ -22,7 +24,10 @@ def _zeros(*shape: int) -> Tensor:
 
 
 class Linear(torch.autograd.Function):
-    """lift(gate(x)·Wᵀ + b + residual) for x of shape (rows, d). Keeps only its input and output."""
+    """lift(gate(x)·Wᵀ + b + residual) for x of shape (rows, d). Keeps only its input and output.
+
+    Small arrays are NumPy's, which takes a fraction of torch's time for each call.
+    """
 
     @staticmethod
     def forward(
@@ -30,47 +35,56 @@ class Linear(torch.autograd.Function):
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None,
-        scale: Tensor,
+        log_scale: Tensor,
         residual: Tensor | None,
+        heads: int,
         gate: linear.Gate,
     ) -> Tensor:
-        x, (outputs, inputs) = x.contiguous(), weight.shape
-        ctx.gate, ctx.has_bias, ctx.has_residual = gate, bias is not None, residual is not None
-        bias = _zeros(outputs) if bias is None else bias
-        residual = _empty(0, outputs) if residual is None else residual.contiguous()
-        y, polar = _empty(len(x), outputs), _empty(2, len(x) * len(scale))
-        scratch = _empty(use_torch_threads(), linear.TILE, inputs)
+        x, rows, (outputs, inputs) = x.contiguous(), x.shape[0], weight.shape
+        if x.shape[1] != inputs or (residual is not None and residual.shape != (rows, outputs)):
+            # The kernel would read past the end of an array.
+            raise ValueError(
+                f"a {inputs} → {outputs} layer got an input or a residual of another shape"
+            )
+        scale = np.exp(log_scale.numpy(force=True)).repeat(heads)
+        polar = np.empty((2, rows * len(scale)), np.float32)
+        offset = np.zeros(outputs, np.float32) if bias is None else bias.numpy(force=True)
+        added = _NO_ROWS if residual is None else residual.contiguous().numpy(force=True)
+        y, scratch = _empty(rows, outputs), _empty(use_torch_threads(), linear.TILE, inputs)
+        source, transposed = arrays(x, weight.T.contiguous())
         linear.forward(
-            *arrays(x),
-            gate,
-            *arrays(weight.T.contiguous(), bias, scale, residual, y, polar, scratch),
+            source, gate, transposed, offset, scale, added, y.numpy(), polar, scratch.numpy()
         )
-        ctx.save_for_backward(x, weight, scale, y, polar)
+        ctx.save_for_backward(x, weight, y)
+        ctx.notes = gate, scale, polar, heads, bias is not None, residual is not None
         return y
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, scale, y, polar = ctx.saved_tensors
+        x, weight, y, d_y_rows = arrays(*ctx.saved_tensors, d_y.contiguous())
+        gate, scale, polar, heads, has_bias, has_residual = ctx.notes
         threads, (outputs, inputs) = use_torch_threads(), weight.shape
-        d_x, d_residual = _empty(*x.shape), _empty(len(x) if ctx.has_residual else 0, outputs)
-        sums = (
-            _zeros(threads, outputs, inputs),
-            _zeros(threads, outputs),
-            _zeros(threads, len(scale)),
+        d_x, d_residual = _empty(*x.shape), _empty(*y.shape) if has_residual else None
+        d_weight = _zeros(threads, outputs, inputs)
+        # Each thread's sums lie a cache line apart from the next one's.
+        d_bias, d_scale = (
+            np.zeros((threads, size + LANES), np.float32) for size in (outputs, len(scale))
         )
-        scratch = _empty(threads, linear.TILE, inputs), _empty(threads, linear.TILE, outputs)
-        rest = arrays(weight, scale, y, polar, d_y.contiguous(), d_x, d_residual, *sums, *scratch)
-        linear.backward(*arrays(x), ctx.gate, *rest)
-        d_weight, d_bias, d_scale = (by_thread.sum(0) for by_thread in sums)
-        return (
-            d_x,
-            d_weight,
-            d_bias if ctx.has_bias else None,
-            d_scale,
-            d_residual if ctx.has_residual else None,
-            None,
+        scratch = arrays(
+            _empty(threads, linear.TILE, inputs), _empty(threads, linear.TILE, outputs)
         )
+        results = (
+            d_x.numpy(),
+            _NO_ROWS if d_residual is None else d_residual.numpy(),
+            d_weight.numpy(),
+        )
+        linear.backward(
+            x, gate, weight, scale, y, polar, d_y_rows, *results, d_bias, d_scale, *scratch
+        )
+        d_offset = torch.from_numpy(d_bias[:, :outputs].sum(0)) if has_bias else None
+        d_log_scale = (d_scale[:, : len(scale)].sum(0) * scale).reshape(-1, heads).sum(1)
+        return d_x, d_weight.sum(0), d_offset, torch.from_numpy(d_log_scale), d_residual, None, None
 
 
 class Attention(torch.autograd.Function):

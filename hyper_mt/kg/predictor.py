@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from hyper_mt.data.text import squeeze
 from hyper_mt.errors import UserError
 from hyper_mt.kg.graph import SPLITS, Answers, Graph
 from hyper_mt.kg.model import GraphModel
@@ -92,7 +93,7 @@ class LinkPredictor:
 
 
 def _look_up(name: str, names: list[str], kind: str) -> int:
-    name = unicodedata.normalize("NFC", name)
+    name = squeeze(unicodedata.normalize("NFC", name))
     if name in names:
         return names.index(name)
     spellings = {known.casefold(): known for known in names}

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Callable, Iterable
 
+from hyper_mt.data.text import squeeze
 from hyper_mt.errors import UserError
 
 Triple = tuple[str, str, str]
@@ -58,7 +59,9 @@ def _split(numbered: list[tuple[int, str]], name: str) -> list[list[str]]:
     for separator in ["tabs"] if "\t" in numbered[0][1] else _SPLITTERS:
         readings[separator] = rows = []
         for _, line in numbered:
-            cells = [cell.strip() for cell in _SPLITTERS[separator](line)]
+            cells = [squeeze(cell) for cell in _SPLITTERS[separator](line)]
+            while len(cells) > 3 and not cells[-1]:
+                cells.pop()
             # "a, b, c" is not three names that end in commas.
             if (
                 len(cells) != 3
@@ -70,9 +73,10 @@ def _split(numbered: list[tuple[int, str]], name: str) -> list[list[str]]:
     best, *others = sorted(readings, key=lambda separator: -len(readings[separator]))
     rows = readings[best]
     if len(rows) < len(numbered):
+        separators = best if rows else "tabs, commas or spaces"
         raise UserError(
             f"{name}, line {numbered[len(rows)][0]}: not three fields; write head, relation and "
-            f"tail separated by {best}"
+            f"tail separated by {separators}"
         )
     if others and len(readings[others[0]]) == len(rows):
         raise UserError(

@@ -80,5 +80,5 @@ class LorentzLinear(nn.Module):
         floor = np.float32(0 if self.rectify else -np.inf)
         gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
         return kernels.Linear.apply(
-            x, self.weight, self.bias, self.scale().contiguous(), residual, gate
+            x, self.weight, self.bias, self.log_scale, residual, self.heads, gate
         )

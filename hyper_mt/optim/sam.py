@@ -98,7 +98,7 @@ class RiemannianSAM(torch.optim.Optimizer):
         if not moving:
             raise RuntimeError("no parameter has a gradient: the closure must call backward()")
         with torch.no_grad():
-            saved = torch._foreach_clone(moving)
+            saved = torch._foreach_mul(moving, 1.0)  # a copy of each, in one call
         try:
             self._ascend(moving)
             self.zero_grad()

@@ -17,7 +17,7 @@ _PLAIN_KEYS = {"id", "nsentences", "ntokens", "net_input", "target"}
 
 def split_batch(sample: Sample, pad: int) -> Iterator[Sample]:
     """Parts of about CPU_TOKENS at most, whose gradients add up to the batch's."""
-    if sample.keys() != _PLAIN_KEYS:
+    if not sample or sample.keys() != _PLAIN_KEYS:
         yield sample
         return
     tokens = max(sample["target"].numel(), sample["net_input"]["src_tokens"].numel())

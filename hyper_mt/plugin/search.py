@@ -87,4 +87,9 @@ class ValidationGenerator:
             utils.strip_pad(row, self.dictionary.pad()).tolist()
             for row in sample["net_input"]["src_tokens"].cpu()
         ]
-        return [[{"tokens": torch.tensor(ids)}] for ids in search(sources, self.beam, self.lenpen)]
+        # If every translation is blank, fairseq logs no BLEU and then fails for want of one.
+        found = [
+            ids if self.dictionary.string(ids, "sentencepiece") else [self.dictionary.unk()]
+            for ids in search(sources, self.beam, self.lenpen)
+        ]
+        return [[{"tokens": torch.tensor(ids)}] for ids in found]

@@ -101,9 +101,15 @@ class Training:
 
     def _train_unless_finished(self) -> bool:
         last, limit = self.out / "checkpoint_last.pt", self.cfg.optimization.max_update
-        # fairseq would take one more update each time it is started.
-        if last.is_file() and 0 < limit <= updates_of(load_checkpoint(last)):
-            return False
+        if last.is_file():
+            state = load_checkpoint(last)
+            # fairseq would take one more update each time it is started.
+            if 0 < limit <= updates_of(state):
+                return False
+            # Other heads change the model but not the shape of any weight, so fairseq would go on.
+            if _heads(state["cfg"]["model"]) != _heads(self.cfg.model):
+                raise _begun_otherwise(self.out)
+            del state
         distributed_utils.call_main(self.cfg, _train_quietly, command=self.command)
         return True
 
@@ -187,8 +193,18 @@ def _train_quietly(cfg: Any, command: str) -> None:
         main(cfg)
     except Exception as error:
         if "architectures match" in str(error) or "does not match; please reset" in str(error):
-            raise UserError(
-                f"{cfg.checkpoint.save_dir} was begun with another model, optimizer or criterion: "
-                "repeat its flags (they are in train.log), or choose another --out"
-            ) from error
+            raise _begun_otherwise(cfg.checkpoint.save_dir) from error
         raise
+
+
+def _heads(model: Any) -> list[int | None]:
+    settings = vars(model) if isinstance(model, argparse.Namespace) else model
+    encoder = settings.get("encoder_attention_heads")
+    return [encoder, settings.get("decoder_attention_heads") or encoder]
+
+
+def _begun_otherwise(run: Path) -> UserError:
+    return UserError(
+        f"{run} was begun with another model, optimizer or criterion: "
+        "repeat its flags (they are in train.log), or choose another --out"
+    )

@@ -57,7 +57,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def save_checkpoint(state: dict[str, Any], path: Path) -> None:
-    if not all(weight.isfinite().all() for weight in state["model"].values()):
+    if not all(w.isfinite().all() for w in state["model"].values() if torch.is_tensor(w)):
         raise UserError(
             f"the weights are NaN or infinite, so {path} was not written and the last checkpoint "
             "is intact: lower the learning rate"

@@ -165,6 +165,9 @@ def test_a_resumed_run_equals_the_unbroken_one(data, tmp_path, stop):
 def test_a_run_is_not_resumed_as_something_else(data, tmp_path):
     cli(*training(data, tmp_path / "run", "--max-update", 1))
     assert "another model" in refusal(*training(data, tmp_path / "run", "--encoder-layers", 2))
+    assert "another model" in refusal(
+        *training(data, tmp_path / "run", "--encoder-attention-heads", 4)
+    )
     other = shutil.copytree(data, tmp_path / "other")
     for kind in "bin", "idx":
         shutil.copy(other / f"test.en-de.de.{kind}", other / f"train.en-de.de.{kind}")
@@ -261,6 +264,22 @@ def test_every_recipe_is_a_valid_command(data, tmp_path, recipe):
     assert cli("train", recipe, "--data", data, "--out", tmp_path, "--dry-run").startswith(
         "fairseq-train "
     )
+
+
+def test_a_model_that_says_nothing_has_a_bleu_of_0(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "hyper_mt.transformer.search.BeamSearch.__call__",
+        lambda _, sources, *rest: [[0]] * len(sources),
+    )
+    assert "bleu 0 " in cli(
+        "train", "demo", "--data", data, "--out", tmp_path, *TINY, "--max-update", 1
+    )
+
+
+def test_the_working_directory_can_be_the_run_folder(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli(*training(data, ".", "--max-update", 1))
+    assert "run.json" in os.listdir()  # noqa: PTH208
 
 
 def test_logs_and_averaging(data, tmp_path):

@@ -15,7 +15,7 @@ from hyper_mt import Translator
 from hyper_mt.data.text import read_lines
 from hyper_mt.runs.checkpoint import load_checkpoint
 from hyper_mt.runs.run import Run
-from tests.support import ENV, FIXTURES, cli, refusal, training, write_lines
+from tests.support import ENV, FIXTURES, cli, refusal, run, training, write_lines
 
 STORED = FIXTURES / "run_v1"
 ENGLISH, GERMAN = (list(read_lines(FIXTURES / f"run_v1.{language}")) for language in ("en", "de"))
@@ -164,6 +164,14 @@ def test_score(tmp_path):
     )
     assert f"has 3 lines but the reference has {len(GERMAN)}" in refusal(
         "score", "--ref", reference, write_lines(worse, "abc")
+    )
+
+
+def test_names_are_printed_in_any_locale(tmp_path):
+    file = write_lines(tmp_path / "größe", GERMAN)
+    assert (
+        "größe"
+        in run("hyper-mt", "score", "--ref", file, file, env={"PYTHONIOENCODING": "ascii"}).stdout
     )
 
 

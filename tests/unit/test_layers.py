@@ -12,7 +12,7 @@ from hyper_mt.nn.layout import Packed, Padded
 from hyper_mt.nn.lift import lift
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.nn.loss import linear_cross_entropy
-from tests.support import random_batch, relative_error
+from tests.support import random_batch, relative_error, small_model
 
 
 @pytest.fixture(params=[1, 2])
@@ -138,9 +138,13 @@ def test_fused_loss_equals_fairseqs(threads, device, rows, dim, words, padded):
         torch.testing.assert_close(fused(*inputs), stock(*inputs), rtol=1e-5, atol=1e-5)
 
 
-def test_a_copy_of_a_layer_keeps_its_manifold():
-    from tests.support import small_model
+def test_the_linear_kernel_is_never_handed_a_wrong_shape():
+    for x, residual in (torch.ones(3, 5), None), (torch.ones(3, 4), torch.ones(2, 4)):
+        with pytest.raises(ValueError, match="4 → 4"):
+            LorentzLinear(4, 4, 0)(x, residual)
 
+
+def test_a_copy_of_a_layer_keeps_its_manifold():
     assert (
         copy.deepcopy(small_model(max_radius=3)).double().decoder.output.points.manifold.max_radius
         == 3

@@ -79,6 +79,20 @@ def test_tab_separated_pairs(tmp_path, line):
     ]
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['"Ja"\t"Yes"', 'Ein "A"\tb'],
+        ['"""Ja"""\t"""Yes"""', '"Ein ""A"""\tb'],
+        ['"de"\t"en"', '"""Ja"""\t"""Yes"""', '"Ein ""A"""\t"b"'],
+        ["EN\tDE", '"Yes"\t"Ja"', 'b\tEin "A"'],
+    ],
+)
+def test_pairs_from_a_spreadsheet(tmp_path, lines):
+    pairs = read_pairs(write_lines(tmp_path / "pairs.tsv", lines), ("de", "en"))
+    assert list(pairs) == [('"Ja"', '"Yes"'), ('Ein "A"', "b")]
+
+
 @pytest.mark.parametrize("line", ["no tab", "one\ttoo\tmany"])
 def test_an_unclear_pair_is_refused_by_its_line(tmp_path, line):
     with pytest.raises(UserError, match="line 2"):
@@ -95,6 +109,7 @@ def test_an_unclear_pair_is_refused_by_its_line(tmp_path, line):
             'head,relation,tail\n"York, New",in,"the ""US"""\nb,r,c\n,,',
             ("York, New", "in", 'the "US"'),
         ),
+        ("a\xa0a,r,b,\nb,r,c,", ("a a", "r", "b")),
         ("a, r, b\nb, r, c", ("a", "r", "b")),
         ("Subject;Object;Predicate\na;b;r\nb;c;r", ("a", "r", "b")),
     ],
