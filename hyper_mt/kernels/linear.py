@@ -75,15 +75,8 @@ def _lift_backward(
             along = space_dot(d_y, y, i) / squared_length if inverse_norm else ZERO
             stretch = math.sqrt(squared_length) * inverse_norm
             d_time = d_y[i, 0] + along * time
-            set_point(
-                d_z,
-                i,
-                d_time * scale[head] * gate * (ONE - gate),
-                d_y,
-                stretch,
-                y,
-                -along * stretch,
-            )
+            d_first = d_time * scale[head] * gate * (ONE - gate)
+            set_point(d_z, i, d_first, d_y, stretch, y, -along * stretch)
             d_scale[head] += d_time * gate
 
 
@@ -135,15 +128,8 @@ def _forward(
         if not _is_open(gate):
             inputs = scratch[: len(inputs)]
             _pass_gate(gate, first, x[tile], x[tile], inputs)
-        project(
-            inputs,
-            transposed,
-            bias,
-            scale,
-            residual[tile],
-            out[tile],
-            polar[:, first * len(scale) :],
-        )
+        noted = polar[:, first * len(scale) :]
+        project(inputs, transposed, bias, scale, residual[tile], out[tile], noted)
 
 
 @kernel
@@ -170,14 +156,8 @@ def _backward(
         d_z = d_residual[tile] if len(d_residual) else scratch[1][:rows]
         shape = rows * len(scale), len(weight) // len(scale)
         noted = polar[:, first * len(scale) :]
-        _lift_backward(
-            y[tile].reshape(shape),
-            d_y[tile].reshape(shape),
-            scale,
-            noted,
-            d_z.reshape(shape),
-            d_scale,
-        )
+        points, d_points = y[tile].reshape(shape), d_y[tile].reshape(shape)
+        _lift_backward(points, d_points, scale, noted, d_z.reshape(shape), d_scale)
         for i in range(rows):
             for j in range(len(weight)):
                 d_bias[j] += d_z[i, j]
@@ -231,10 +211,8 @@ def backward(
     """The last five have a first dimension for threads: three sums, and two tiles of scratch."""
     for thread in numba.prange(len(inputs)):
         start, stop = share(len(x), np.int64(thread), len(inputs))
-        sums, scratch = (
-            (d_weight[thread], d_bias[thread], d_scale[thread]),
-            (inputs[thread], d_z[thread]),
-        )
+        sums = d_weight[thread], d_bias[thread], d_scale[thread]
+        scratch = inputs[thread], d_z[thread]
         _backward(
             start, stop, x, gate, weight, scale, y, polar, d_y, d_x, d_residual, sums, scratch
         )

@@ -52,7 +52,7 @@ class LorentzLinear(nn.Module):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """(..., in_dim) → (..., maps·out_dim), a row of maps·heads points."""
         rate = self.dropout if self.training else 0.0
-        if applies_to(self.weight):
+        if applies_to(self.weight) and x.dim() > 1:
             return self._by_kernel(x, residual, rate)
         # Autocast may round this product, but nothing after it.
         z = functional.linear(dropout(x.relu() if self.rectify else x, rate), self.weight)
@@ -69,16 +69,14 @@ class LorentzLinear(nn.Module):
         return self.log_scale.exp()[:, None].expand(-1, self.heads).flatten()
 
     def _by_kernel(self, x: Tensor, residual: Tensor | None, rate: float) -> Tensor:
-        if x.dim() != 2:
-            residual = None if residual is None else residual.reshape(-1, residual.shape[-1])
-            return self._by_kernel(x.reshape(-1, x.shape[-1]), residual, rate).view(
-                *x.shape[:-1], -1
-            )
-        keys = (
-            [k.numpy() for k in draw_keys(x)] if rate else [np.zeros(n, np.int32) for n in x.shape]
-        )
+        if x.dim() > 2:
+            residual = None if residual is None else residual.flatten(0, -2)
+            return self._by_kernel(x.flatten(0, -2), residual, rate).unflatten(0, x.shape[:-1])
+        if rate:
+            keys = [key.numpy() for key in draw_keys(x)]
+        else:
+            keys = [np.zeros(size, np.int32) for size in x.shape]
         floor = np.float32(0 if self.rectify else -np.inf)
         gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
-        return kernels.Linear.apply(
-            x, self.weight, self.bias, self.log_scale, residual, self.heads, gate
-        )
+        parameters = self.weight, self.bias, self.log_scale
+        return kernels.Linear.apply(x, *parameters, residual, self.heads, gate)

@@ -66,7 +66,8 @@ def _launch(stock: Stock, cfg: Any, main: Stock, **kwargs: Any) -> None:
 
 @_wraps(Trainer, "__init__")
 def _set_up(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
-    """fairseq-hydra-train and users' own scripts reach the trainer without `call_main`'s check."""
+    """Prepare the process and the trainer for the plugin's parts."""
+    # fairseq-hydra-train and users' own scripts get here without `call_main`'s check.
     check_training_flags(cfg)
     if uses_plugin(cfg):
         reuse_freed_memory()
@@ -101,11 +102,8 @@ def _train_step(stock: Stock, trainer: Any, samples: list[Any], *args: Any, **kw
     # token count. A dummy batch is needed only by a worker that has nothing else.
     samples = [sample for sample in samples if sample] or samples[:1]
     if isinstance(trainer.get_model(), HyperTransformer) and not trainer.cuda:
-        samples = [
-            part
-            for sample in samples
-            for part in split_batch(sample, trainer.criterion.padding_idx)
-        ]
+        pad = trainer.get_criterion().padding_idx
+        samples = [part for sample in samples for part in split_batch(sample, pad)]
     if isinstance(trainer.optimizer, FairseqRiemannianSAM):
         trainer.optimizer.replay = functools.partial(_replay, trainer, samples)
     with compilation.enabled(getattr(trainer.get_model(), "compiles", False)):
@@ -116,18 +114,12 @@ def _replay(trainer: Any, samples: list[Any]) -> Tensor:
     """The forward and backward passes of `Trainer.train_step`, with the same dropout masks."""
     trainer._set_seed()
     model, workers = trainer.model, trainer.data_parallel_world_size
+    context = model, trainer.criterion, trainer.optimizer, trainer.get_num_updates()
     total = torch.zeros((), device=trainer.device)
     for remaining, sample in zip(reversed(range(len(samples))), samples, strict=True):
         sample, is_dummy = trainer._prepare_sample(sample)
         with model.no_sync() if workers > 1 and remaining else contextlib.nullcontext():
-            loss, _, _ = trainer.task.train_step(
-                sample,
-                model,
-                trainer.criterion,
-                trainer.optimizer,
-                trainer.get_num_updates(),
-                is_dummy,
-            )
+            loss, _, _ = trainer.task.train_step(sample, *context, is_dummy)
         total += loss.detach()
     for module in (model, trainer.criterion):
         trainer.optimizer.all_reduce_grads(module)

@@ -48,17 +48,14 @@ class Training:
             raise UserError(
                 f"fairseq reads the ':' in {data.path.resolve()} as a separator: rename the folder"
             )
-        fixed = [
-            str(data.path.resolve()),
-            *("--user-dir", str(Path(hyper_mt.__file__).parent)),
-            *("--source-lang", data.source, "--target-lang", data.target),
-            *(
-                "--save-dir",
-                str(out.resolve()),
-                "--tensorboard-logdir",
-                str(out.resolve() / "tensorboard"),
-            ),
-        ]
+        places = {
+            "user-dir": str(Path(hyper_mt.__file__).parent),
+            "source-lang": data.source,
+            "target-lang": data.target,
+            "save-dir": str(out.resolve()),
+            "tensorboard-logdir": str(out.resolve() / "tensorboard"),
+        }
+        fixed = [str(data.path.resolve()), *as_flags(places)]
         arguments = [*fixed, *_recipe_flags(recipe, fixed, flags)]
         arguments += [*_worker_flags(recipe, arguments, flags, workers), *flags]
         args, unknown = _parse(arguments)

@@ -1,5 +1,7 @@
 """fairseq's own commands, as real processes."""
 
+import argparse
+import importlib
 import re
 import shutil
 import sys
@@ -101,6 +103,16 @@ def test_the_fast_search_finds_what_fairseq_finds(tmp_path, beam, lenpen):
         *("--input", write_lines(tmp_path / "input", lines)),
     ).stdout
     assert Translator.load(STORED).translate(lines, beam, lenpen) == hypotheses(printed)
+
+
+def test_the_plugin_may_be_imported_before_fairseq_looks_for_it(tmp_path, monkeypatch):
+    from fairseq import utils
+
+    importlib.import_module("hyper_mt.plugin")
+    monkeypatch.chdir(tmp_path)
+    utils.import_user_module(argparse.Namespace(user_dir="hyper_mt"))
+    with pytest.raises(FileNotFoundError):
+        utils.import_user_module(argparse.Namespace(user_dir="another_plugin"))
 
 
 def test_a_euclidean_recipe_trains_with_sam_and_translates(data, tmp_path):

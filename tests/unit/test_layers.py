@@ -1,12 +1,14 @@
 """The layers' definitions, and the CPU kernels against them in float64."""
 
 import copy
+import os
 
 import pytest
 import torch
 
 from hyper_mt import compilation
 from hyper_mt.geometry import lorentz
+from hyper_mt.kernels import forget_stale_code
 from hyper_mt.nn.dropout import dropout
 from hyper_mt.nn.layout import Packed, Padded
 from hyper_mt.nn.lift import lift
@@ -142,6 +144,15 @@ def test_the_linear_kernel_is_never_handed_a_wrong_shape():
     for x, residual in (torch.ones(3, 5), None), (torch.ones(3, 4), torch.ones(2, 4)):
         with pytest.raises(ValueError, match="4 → 4"):
             LorentzLinear(4, 4, 0)(x, residual)
+
+
+def test_compiled_kernels_are_forgotten_when_any_source_changes(tmp_path):
+    (tmp_path / "__pycache__").mkdir()
+    for name, time in ("callee.py", 2), ("__pycache__/old.nbi", 1), ("__pycache__/new.nbi", 3):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (time, time))
+    forget_stale_code(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*.nbi")] == ["new.nbi"]
 
 
 def test_a_copy_of_a_layer_keeps_its_manifold():
