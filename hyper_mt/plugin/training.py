@@ -182,6 +182,8 @@ def _train_quietly(cfg: Any, command: str) -> None:
         handlers=handlers,
         force=True,
     )
+    # It would warn of tokenised text at every batch of IWSLT'14's validation.
+    logging.getLogger("sacrebleu").setLevel(logging.ERROR)
     logger.info(command)
     # Importing this sets up logging, unless that has been done.
     from fairseq_cli.train import main
