@@ -38,7 +38,7 @@ class RiemannianAdamConfig(FairseqDataclass):
 
 @dataclass
 class RiemannianSAMConfig(RiemannianAdamConfig):
-    rho: float = setting(0.05, "how far to ascend before the second pass")
+    rho: float = setting(0.003, "how far to ascend before the second pass")
     rsam_normalize: bool = setting(False, "ascend by rho·g/|g| in place of rho·g")
 
 
