@@ -151,6 +151,9 @@ def _worker_flags(
     if workers < 1:
         raise UserError("--workers must be 1 or more")
     chosen = ["--distributed-world-size", str(workers)]
+    if (given.cpu or not torch.cuda.is_available()) and "num-workers" not in recipe.train:
+        # On CPUs a process that loads data only competes for the cores, and takes memory.
+        chosen += ["--num-workers", "0"]
     if given.update_freq != [0]:
         return chosen
     # An update of one batch cannot be shared, so there each worker adds a batch.
