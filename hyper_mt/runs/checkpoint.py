@@ -1,7 +1,6 @@
 """Reading and writing checkpoints, without ever running code from one."""
 
 import argparse
-import io
 import shutil
 from pathlib import Path
 from typing import Any
@@ -45,11 +44,12 @@ def load_data(path: Path, required_key: str) -> dict[str, Any]:
 
 
 def save_data(data: dict[str, Any], path: Path) -> None:
-    # By way of memory, because torch turns a full disk into an unreadable RuntimeError.
-    buffer = io.BytesIO()
-    torch.save(data, buffer)
     with atomic_file(path) as file:
-        file.write(buffer.getbuffer())
+        try:
+            torch.save(data, file)
+        except RuntimeError as error:
+            # torch buries a full disk's error under an unreadable one of its own.
+            raise (error.__context__ or error) from None
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import resource
 import shlex
 import shutil
 
@@ -14,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from hyper_mt import RiemannianAdam, RiemannianSAM
 from hyper_mt.geometry import lorentz
-from hyper_mt.runs.checkpoint import load_checkpoint, updates_of
+from hyper_mt.runs.checkpoint import load_checkpoint, save_data, updates_of
 from hyper_mt.runs.recipe import CONFIGS
 from tests.support import (
     BATCHES,
@@ -191,6 +192,17 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(data, tmp_path, monkeypatc
     assert re.search("checkpoint.*no space left", message)
     assert updates_of(load_checkpoint(tmp_path / "checkpoint_last.pt")) == 2
     assert not list(tmp_path.glob("*.partial"))
+
+
+def test_a_write_that_fails_half_way_is_reported_as_such(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large.*big\.pt"):
+            save_data({"weights": torch.zeros(1 << 23)}, tmp_path / "big.pt")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("flags", [["--rho", 1e38], ["--lr", 1e42]])
