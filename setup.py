@@ -19,6 +19,9 @@ class BuildPy(build_py):
 setup(
     packages=[*find_packages(include=["hyper_mt*"]), "hyper_mt.configs"],
     package_dir={"hyper_mt.configs": "configs"},
-    package_data={"hyper_mt": ["py.typed"], "hyper_mt.configs": ["*.toml", "*/*.toml"]},
+    package_data={
+        "hyper_mt": ["py.typed", "report/*.html"],
+        "hyper_mt.configs": ["*.toml", "*/*.toml"],
+    },
     cmdclass={"build_py": BuildPy},
 )

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hyper_mt.data import moses
-from hyper_mt.data.folder import SUBWORDS
 from hyper_mt.data.pool import chunks
-from hyper_mt.data.subwords import EOS, PAD, Subwords
+from hyper_mt.data.subwords import EOS, Subwords
 from hyper_mt.errors import UserError
-from hyper_mt.runs.checkpoint import load_checkpoint
 from hyper_mt.runs.run import Run
-from hyper_mt.transformer.config import TransformerConfig
+from hyper_mt.trained import load_model
 from hyper_mt.transformer.model import Transformer
 from hyper_mt.transformer.search import BeamSearch
 
@@ -48,14 +46,8 @@ class Translator:
                 up-to-date one, and else the best on the validation set.
         """
         run = Run.open(Path(path))
-        subwords, file = Subwords(run.path / SUBWORDS), run.choose_checkpoint(checkpoint)
-        state = load_checkpoint(file)
-        try:
-            return cls(run, subwords, _build_search(run, state, len(subwords)))
-        except (KeyError, TypeError, AttributeError, RuntimeError) as error:
-            raise UserError(
-                f"{file} does not fit this run's vocabulary and settings: use one of its own"
-            ) from error
+        model = load_model(run, run.choose_checkpoint(checkpoint))
+        return cls(run, run.subwords(), _search_with(model))
 
     def translate(
         self,
@@ -122,15 +114,9 @@ class Translator:
         return pieces
 
 
-def _build_search(run: Run, state: dict[str, Any], vocab_size: int) -> Search:
-    settings = state["cfg"]["model"]
-    if not isinstance(settings, dict) or settings["_name"] != "hyper_transformer":
-        # Only this needs fairseq, which takes a second to import.
-        from hyper_mt.plugin.search import StockSearch
+def _search_with(model: Any) -> Search:
+    if isinstance(model, Transformer):
+        return BeamSearch(model.encoder, model.decoder, EOS)
+    from hyper_mt.plugin.stock import StockSearch
 
-        return StockSearch(run, state)
-    model = Transformer(TransformerConfig.from_settings(settings), vocab_size, vocab_size, PAD)
-    model.load_state_dict(
-        {name.replace(".stack.", "."): weight for name, weight in state["model"].items()}
-    )
-    return BeamSearch(model.encoder, model.decoder, EOS)
+    return StockSearch(model)

@@ -25,6 +25,8 @@ TINY = (
 ).split()
 BATCHES = 10  # in an epoch of the `data` fixture, under TINY
 NO_DROPOUT = "--attention-dropout 0 --embed-dropout 0".split()
+# What the `multi30k` recipe changes in the published architecture.
+REWIRED = {"share_all_embeddings": True, "space_only": True, "rotary_positions": True}
 
 
 def small_model(vocab_size=37, **settings):
@@ -97,20 +99,10 @@ def _call(arguments):
     return code, out.buffer.getvalue().decode(), err.getvalue()
 
 
-def training(data, out, *flags):
+def training(data, out, *flags, recipe="demo"):
     """The arguments of `hyper-mt` for a few updates of a tiny model."""
-    return [
-        "train",
-        "demo",
-        "--data",
-        data,
-        "--out",
-        out,
-        *TINY,
-        "--cpu",
-        "--disable-validation",
-        *flags,
-    ]
+    places = "--data", data, "--out", out
+    return ["train", recipe, *places, *TINY, "--cpu", "--disable-validation", *flags]
 
 
 def weights(run_folder, name="last"):

@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import hyper_mt
-from hyper_mt.cli import average, demo, evaluate, kg, prepare, score, train, translate
+from hyper_mt.cli import average, demo, evaluate, kg, prepare, report, score, train, translate
 from hyper_mt.errors import UserError
 
-COMMANDS = (demo, prepare, train, average, translate, score, evaluate, kg)
+COMMANDS = (demo, prepare, train, average, translate, score, evaluate, report, kg)
 
 
 class _Parser(argparse.ArgumentParser):

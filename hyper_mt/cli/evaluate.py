@@ -10,7 +10,7 @@ from hyper_mt.cli.score import print_scores
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_decoding(parser)
     parser.add_argument("--data", type=Path, required=True, help="a folder from `hyper-mt prepare`")
-    parser.add_argument("--split", choices=("valid", "test"), default="test", help="default: test")
+    options.add_split(parser)
     options.add_json(parser)
 
 

@@ -18,6 +18,10 @@ def add_archives(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_split(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", choices=("valid", "test"), default="test", help="default: test")
+
+
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
 

@@ -28,6 +28,10 @@ class DataFolder:
     def dictionary(self, language: str) -> Path:
         return self.path / f"dict.{language}.txt"
 
+    def text(self, split: str, language: str) -> Path:
+        """Kept for the validation and the test set."""
+        return self.path / f"{split}.{language}"
+
     def binary(self, split: str, language: str, suffix: str) -> Path:
         return self.path / f"{split}.{self.source}-{self.target}.{language}.{suffix}"
 

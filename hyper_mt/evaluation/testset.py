@@ -21,30 +21,39 @@ def evaluate(
     beam: int | None = None,
     lenpen: float | None = None,
 ) -> Score:
-    """Translate the split into RUN/translations, unless that is done, and score the result.
-
-    The score's name is that file, whose own name tells apart whatever could change its content.
-    """
+    """The score, whose name is that of the file of translations."""
     run = Run.open(path)
+    output = translate_split(run, data, split, checkpoint, beam, lenpen)
+    references = list(read_lines(data.text(split, data.target)))
+    return score(references, [(str(output), list(read_lines(output)))], **run.score)[0]
+
+
+def translate_split(
+    run: Run,
+    data: DataFolder,
+    split: str,
+    checkpoint: str | None = None,
+    beam: int | None = None,
+    lenpen: float | None = None,
+) -> Path:
+    """Translate into RUN/translations, unless that is done.
+
+    The file's name tells apart whatever could change its content.
+    """
     if (data.source, data.target, data.moses) != (run.source, run.target, run.moses):
         raise UserError(
             f"{data.path} differs from the run's data in direction or tokenisation: "
             "give the right --data"
         )
-    source, reference = (
-        data.path / f"{split}.{language}" for language in (data.source, data.target)
-    )
-    weights = run.choose_checkpoint(checkpoint)
+    source, weights = data.text(split, data.source), run.choose_checkpoint(checkpoint)
     settings = repr((beam, lenpen, run.decode)).encode()
     key = hashlib.sha256(weights.read_bytes() + source.read_bytes() + settings).hexdigest()[:8]
     output = run.path / "translations" / f"{split}.{weights.stem}.{key}.{run.target}"
-    references = list(read_lines(reference))
     if not output.exists():
-        translations = Translator.load(path, checkpoint).stream(
-            read_lines(source), beam, lenpen, tokenized=True
-        )
+        lines, translator = list(read_lines(source)), Translator.load(run.path, checkpoint)
+        translations = translator.stream(lines, beam, lenpen, tokenized=True)
         output.parent.mkdir(exist_ok=True)
         with atomic_file(output) as file:
-            for line in track(translations, "translating", "lines", len(references)):
+            for line in track(translations, "translating", "lines", len(lines)):
                 file.write(line.encode() + b"\n")
-    return score(references, [(str(output), list(read_lines(output)))], **run.score)[0]
+    return output

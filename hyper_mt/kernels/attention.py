@@ -1,8 +1,8 @@
 """Lorentz attention over packed sentences, forward and backward.
 
 Queries are (rows, heads, head_dim), keys and values together (rows, 2, heads, head_dim).
-Weights are held as (keys, queries), so that
- the softmax runs down the rows with one query in each vector lane.
+Weights are held as (keys, queries), so that the softmax runs down the rows with one query in each
+vector lane.
 """
 
 import math

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from hyper_mt.kernels import attention, graph, linear, normalizer
+from hyper_mt.kernels import attention, graph, linear, normalizer, rotary
 from hyper_mt.kernels.dispatch import arrays, use_torch_threads
 from hyper_mt.kernels.simd import LANES, WIDE, Array
 
@@ -85,6 +85,26 @@ class Linear(torch.autograd.Function):
         d_offset = torch.from_numpy(d_bias[:, :outputs].sum(0)) if has_bias else None
         d_log_scale = (d_scale[:, : len(scale)].sum(0) * scale).reshape(-1, heads).sum(1)
         return d_x, d_weight.sum(0), d_offset, torch.from_numpy(d_log_scale), d_residual, None, None
+
+
+class Rotate(torch.autograd.Function):
+    """Rotary positions on rows of queries, keys and values. The gradient is turned back."""
+
+    @staticmethod
+    def forward(ctx: Any, query_key_value: Tensor, turns: Tensor) -> Tensor:
+        ctx.save_for_backward(turns)
+        return _rotated(query_key_value, turns, 1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None]:
+        return _rotated(d_out, *ctx.saved_tensors, direction=-1), None
+
+
+def _rotated(rows: Tensor, turns: Tensor, direction: int) -> Tensor:
+    out = rows.clone(memory_format=torch.contiguous_format)
+    rotary.rotate(*arrays(out, turns), np.float32(direction))
+    return out
 
 
 class Attention(torch.autograd.Function):

@@ -7,6 +7,7 @@ import numpy as np
 
 from hyper_mt.kernels.attention import attend, scratch_shape
 from hyper_mt.kernels.linear import project
+from hyper_mt.kernels.rotary import rotate
 from hyper_mt.kernels.simd import Array
 
 allocating: Any = numba.njit(cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -18,11 +19,13 @@ class Maps(NamedTuple):
     transposed: Array  # (layers, inputs, outputs)
     bias: Array  # (layers, outputs)
     scale: Array  # (layers, points in an output)
+    space_only: bool
 
 
 class Stack(NamedTuple):
     points: Array
     positions: Array
+    turns: Array  # (positions, head_dim); no rows without rotary positions
     embed: Maps
     query_key_value: Maps
     sharpness: Array
@@ -49,6 +52,10 @@ class Beams(NamedTuple):
 
 @allocating
 def _map(maps: Maps, layer: int, x: Array, residual: Array) -> Array:
+    """This is the residual's last use, so it may be changed."""
+    if maps.space_only:
+        for i in range(len(residual)):
+            residual[i, 0] = 0
     out = np.empty((len(x), maps.bias.shape[1]), np.float32)
     polar = np.empty((2, len(x) * maps.scale.shape[1]), np.float32)
     project(x, maps.transposed[layer], maps.bias[layer], maps.scale[layer], residual, out, polar)
@@ -92,6 +99,14 @@ def _attend(queries: Array, keys: Array, heads: int, sharpness: float, out: Arra
 
 
 @allocating
+def _query_key_value(stack: Stack, layer: int, x: Array, turns: Array) -> Array:
+    projected = _map(stack.query_key_value, layer, x, x[:0])
+    if len(turns):
+        rotate(projected, turns, np.float32(1))
+    return projected
+
+
+@allocating
 def _feed_forward(stack: Stack, layer: int, x: Array) -> Array:
     hidden = _map(stack.up, layer, x, x[:0])
     for i in range(len(hidden)):
@@ -106,7 +121,7 @@ def encode(stack: Stack, cross: Cross, tokens: Array) -> list[Array]:
     x = _embed(stack, tokens, np.int64(0), np.int64(1))
     heads, centroids = stack.query_key_value.scale.shape[1] // 3, np.empty_like(x)
     for layer in range(len(stack.sharpness)):
-        projected = _map(stack.query_key_value, layer, x, x[:0])
+        projected = _query_key_value(stack, layer, x, stack.turns[: len(x)])
         _attend(projected, projected, heads, stack.sharpness[layer], centroids)
         x = _feed_forward(stack, layer, _map(stack.merge, layer, centroids, x))
     return [_map(cross.key_value, layer, x, x[:0]) for layer in range(len(cross.sharpness))]
@@ -126,7 +141,7 @@ def decode_step(
     heads, centroids = cross.query.scale.shape[1], np.empty_like(x)
     own_history = np.empty((step + 1, history.shape[3]), np.float32)
     for layer in range(len(stack.sharpness)):
-        projected = _map(stack.query_key_value, layer, x, x[:0])
+        projected = _query_key_value(stack, layer, x, stack.turns[step : step + 1])
         for i in range(len(x)):
             _copy(projected[i, x.shape[1] :], history[step, layer, i])
             for earlier in range(step + 1):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from hyper_mt.nn.layout import Layout
 from hyper_mt.nn.linear import LorentzLinear
+from hyper_mt.nn.rotary import rotate
 
 # What one attention layer keeps between decoding steps: its keys and values, side by side.
 Cache = dict[nn.Module, Tensor]
@@ -53,9 +54,14 @@ class SelfAttention(_Attention):
         self.causal = causal
         self.query_key_value = self._projection(dim, dim, 3, attention_dropout)
 
-    def forward(self, x: Tensor, layout: Layout, cache: Cache | None = None) -> Tensor:
-        dim = x.shape[-1]
-        query, key_value = self.query_key_value(x).split([dim, 2 * dim], -1)
+    def forward(
+        self, x: Tensor, layout: Layout, turns: Tensor | None, cache: Cache | None = None
+    ) -> Tensor:
+        """`turns`, if given, are the rotary positions of x."""
+        dim, projected = x.shape[-1], self.query_key_value(x)
+        if turns is not None:
+            projected = rotate(projected, turns)
+        query, key_value = projected.split([dim, 2 * dim], -1)
         if cache is not None:
             if self in cache:
                 key_value = torch.cat([cache[self], key_value], 1)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hyper_mt.geometry.lorentz import axis
 from hyper_mt.kernels import autograd as kernels
 from hyper_mt.kernels.dispatch import applies_to
 from hyper_mt.kernels.linear import Gate
@@ -25,6 +26,10 @@ class LorentzLinear(nn.Module):
         rectify: apply relu to x first.
         time_stride: the distance between the input's time coordinates, whose weights start
             at zero. By default there is one.
+
+    Attributes:
+        space_only: ignore the time coordinates of x and of the residual. They follow from the
+            rest, and are so large that they drown it and pin the output's radius.
     """
 
     def __init__(
@@ -44,18 +49,23 @@ class LorentzLinear(nn.Module):
         self.heads = heads
         self.rectify = rectify
         weight = torch.empty(maps * out_dim, in_dim).uniform_(-INITIAL_WEIGHT, INITIAL_WEIGHT)
-        weight[:, :: time_stride or in_dim] = 0
-        self.weight = nn.Parameter(weight)
+        self.space_only = False
+        self.is_space: Tensor
+        is_space = torch.arange(in_dim) % (time_stride or in_dim) > 0
+        self.register_buffer("is_space", is_space.to(weight.dtype), persistent=False)
+        self.weight = nn.Parameter(torch.where(is_space, weight, 0.0))
         self.bias = nn.Parameter(torch.zeros(maps * out_dim)) if bias else None
         self.log_scale = nn.Parameter(torch.full((maps,), INITIAL_LOG_SCALE))
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """(..., in_dim) → (..., maps·out_dim), a row of maps·heads points."""
         rate = self.dropout if self.training else 0.0
+        if self.space_only and residual is not None:
+            residual = residual * (~axis(residual, 0)).to(residual.dtype)
         if applies_to(self.weight) and x.dim() > 1:
             return self._by_kernel(x, residual, rate)
         # Autocast may round this product, but nothing after it.
-        z = functional.linear(dropout(x.relu() if self.rectify else x, rate), self.weight)
+        z = functional.linear(dropout(x.relu() if self.rectify else x, rate), self.matrix())
         z = z.to(self.weight.dtype)
         if self.bias is not None:
             z = z + self.bias
@@ -63,6 +73,9 @@ class LorentzLinear(nn.Module):
             z = z + residual
         scale = self.scale()[:, None]
         return lift(z.unflatten(-1, (len(scale), -1)), scale).flatten(-2)
+
+    def matrix(self) -> Tensor:
+        return self.weight * self.is_space if self.space_only else self.weight
 
     def scale(self) -> Tensor:
         """`lift`'s scale for each point of the output."""
@@ -78,5 +91,5 @@ class LorentzLinear(nn.Module):
             keys = [np.zeros(size, np.int32) for size in x.shape]
         floor = np.float32(0 if self.rectify else -np.inf)
         gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
-        parameters = self.weight, self.bias, self.log_scale
+        parameters = self.matrix(), self.bias, self.log_scale
         return kernels.Linear.apply(x, *parameters, residual, self.heads, gate)

@@ -1,11 +1,14 @@
-"""Reshaping fairseq's batches in ways that leave their gradient as it is."""
+"""Cutting and padding fairseq's batches."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from hyper_mt.errors import UserError
 
 Sample = dict[str, Any]
 Batch = tuple[Tensor, Tensor, Tensor]  # source, previous target tokens, target
@@ -22,14 +25,28 @@ def split_batch(sample: Sample, pad: int) -> Iterator[Sample]:
         return
     tokens = max(sample["target"].numel(), sample["net_input"]["src_tokens"].numel())
     for rows in torch.arange(sample["nsentences"]).chunk(-(-tokens // CPU_TOKENS)):
-        target = sample["target"][rows]
-        yield {
-            "id": sample["id"][rows],
-            "nsentences": len(rows),
-            "ntokens": int((target != pad).sum()),
-            "net_input": {name: value[rows] for name, value in sample["net_input"].items()},
-            "target": target,
-        }
+        yield _take(sample, rows, pad)
+
+
+def draw_part(sample: Sample, fraction: float, pad: int) -> Sample:
+    """That fraction of the sentences, rounded up, at random."""
+    if sample.keys() != _PLAIN_KEYS:
+        raise UserError(
+            "--rsam-ascent-fraction works on plain translation batches only: leave it out"
+        )
+    sentences = sample["nsentences"]
+    return _take(sample, torch.randperm(sentences)[: math.ceil(fraction * sentences)], pad)
+
+
+def _take(sample: Sample, rows: Tensor, pad: int) -> Sample:
+    target = sample["target"][rows]
+    return {
+        "id": sample["id"][rows],
+        "nsentences": len(rows),
+        "ntokens": int((target != pad).sum()),
+        "net_input": {name: value[rows] for name, value in sample["net_input"].items()},
+        "target": target,
+    }
 
 
 def pad_to_bucket(sample: Sample, pad: int) -> Batch:

@@ -9,6 +9,8 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 from torch import Tensor
 
+from hyper_mt.nn.loss import linear_cross_entropy
+from hyper_mt.plugin.model import HyperDecoder
 from hyper_mt.settings import setting
 
 FUSED_CRITERION = "fused_label_smoothed_cross_entropy"
@@ -22,7 +24,7 @@ class FusedCriterionConfig(FairseqDataclass):
 
 @register_criterion(FUSED_CRITERION, dataclass=FusedCriterionConfig)
 class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
-    """Asks the model for points in place of logits, and logs as the stock criterion does."""
+    """Asks the model for features in place of logits, and logs as the stock criterion does."""
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
         net_input = {**sample["net_input"], "features_only": True}
@@ -31,4 +33,9 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
     def compute_loss(
         self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, Tensor]:
-        return model.loss(net_output[0], sample["target"], self.eps)
+        features, target = net_output[0], sample["target"]
+        if isinstance(model.decoder, HyperDecoder):
+            return model.loss(features, target, self.eps)
+        weight, counted = model.decoder.output_projection.weight, target != self.padding_idx
+        rows = features[counted], weight, weight.new_zeros(len(weight)), target[counted]
+        return linear_cross_entropy(*rows, self.padding_idx, self.eps)

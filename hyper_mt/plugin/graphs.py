@@ -21,15 +21,13 @@ class GraphedSteps:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
 
-    def __call__(
-        self, sample: dict[str, Any], ignore_grad: bool
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+    def __call__(self, sample: dict[str, Any], weight: float) -> tuple[Tensor, int, dict[str, Any]]:
+        """Adds `weight` times the batch's gradient to the parameters' own."""
         self.model.train()
         batch = pad_to_bucket(sample, self.criterion.padding_idx)
-        result = (self._replay(batch) if batch[0].is_cuda else self._compute(batch)) * (
-            not ignore_grad
-        )
-        loss, nll, *flat = result.split([1, 1, *(p.numel() for p in self.parameters)])
+        result = self._replay(batch) if batch[0].is_cuda else self._compute(batch)
+        loss, nll = result[:2].clone()
+        flat = (weight * result[2:]).split([p.numel() for p in self.parameters])
         gradients = [part.view_as(p) for part, p in zip(flat, self.parameters, strict=True)]
         if earlier := [p.grad for p in self.parameters if p.grad is not None]:
             torch._foreach_add_(gradients, earlier)
@@ -37,7 +35,7 @@ class GraphedSteps:
             parameter.grad = gradient
         counts = {name: sample[name] for name in ("ntokens", "nsentences")}
         size = counts["nsentences" if self.criterion.sentence_avg else "ntokens"]
-        return loss[0], size, {"loss": loss[0], "nll_loss": nll[0], **counts, "sample_size": size}
+        return weight * loss, size, {"loss": loss, "nll_loss": nll, **counts, "sample_size": size}
 
     def _compute(self, batch: Batch) -> Tensor:
         """The loss, the negative log-likelihood and all gradients, in one vector."""

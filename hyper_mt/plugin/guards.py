@@ -10,7 +10,7 @@ _PLAIN_DDP = "use plain data parallelism (--ddp-backend pytorch_ddp or legacy_dd
 
 
 def uses_plugin(cfg: Any) -> bool:
-    return _is_hyperbolic(cfg) or _is_riemannian(cfg)
+    return _is_hyperbolic(cfg) or _is_riemannian(cfg) or _name(cfg.criterion) == FUSED_CRITERION
 
 
 def uses_graphs(cfg: Any) -> bool:
@@ -18,14 +18,14 @@ def uses_graphs(cfg: Any) -> bool:
 
 
 def check_training_flags(cfg: Any) -> None:
-    if _name(cfg.criterion) == FUSED_CRITERION and not _is_hyperbolic(cfg):
+    if _name(cfg.criterion) == FUSED_CRITERION and not _is_fusable(cfg):
         raise UserError(
-            f"{FUSED_CRITERION} needs --arch hyper_transformer: "
-            "use --criterion label_smoothed_cross_entropy"
+            f"{FUSED_CRITERION} needs --arch hyper_transformer, or --arch transformer with a plain "
+            "softmax in fp32: use --criterion label_smoothed_cross_entropy"
         )
     if uses_graphs(cfg) and _name(cfg.criterion) != FUSED_CRITERION:
         raise UserError(f"--cuda-graphs needs --criterion {FUSED_CRITERION}")
-    if not uses_plugin(cfg):
+    if not (_is_hyperbolic(cfg) or _is_riemannian(cfg)):
         return
     if not _is_riemannian(cfg):
         raise UserError(
@@ -59,6 +59,13 @@ def _name(group: Any) -> str | None:
 
 def _is_hyperbolic(cfg: Any) -> bool:
     return _name(cfg.model) == "hyper_transformer"
+
+
+def _is_fusable(cfg: Any) -> bool:
+    if _name(cfg.model) != "transformer":
+        return _is_hyperbolic(cfg)
+    is_adaptive = getattr(cfg.model, "adaptive_softmax_cutoff", None)
+    return not (is_adaptive or cfg.common.fp16 or cfg.common.bf16 or cfg.common.amp)
 
 
 def _is_riemannian(cfg: Any) -> bool:

@@ -17,7 +17,7 @@ from torch import Tensor
 from hyper_mt.errors import UserError
 from hyper_mt.settings import setting
 from hyper_mt.transformer.config import TransformerConfig
-from hyper_mt.transformer.model import Decoder, Encoded, Encoder
+from hyper_mt.transformer.model import UNSHAREABLE, Decoder, Encoded, Encoder, Transformer
 
 Precision: Any = ChoiceEnum(["fp32", "bf16"])
 
@@ -34,9 +34,9 @@ class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
 
 
 class HyperEncoder(FairseqEncoder):
-    def __init__(self, config: TransformerConfig, dictionary: Any) -> None:
+    def __init__(self, stack: Encoder, dictionary: Any) -> None:
         super().__init__(dictionary)
-        self.stack = Encoder(config, len(dictionary), dictionary.pad())
+        self.stack = stack
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
         return self.stack(src_tokens)
@@ -49,9 +49,9 @@ class HyperEncoder(FairseqEncoder):
 
 
 class HyperDecoder(FairseqIncrementalDecoder):
-    def __init__(self, config: TransformerConfig, dictionary: Any) -> None:
+    def __init__(self, stack: Decoder, dictionary: Any) -> None:
         super().__init__(dictionary)
-        self.stack = Decoder(config, len(dictionary), dictionary.pad())
+        self.stack = stack
 
     def forward(
         self,
@@ -85,12 +85,11 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":
         config = TransformerConfig.from_settings(vars(cfg) if is_dataclass(cfg) else cfg)
-        config.check()
-        return cls(
-            cfg,
-            HyperEncoder(config, task.source_dictionary),
-            HyperDecoder(config, task.target_dictionary),
-        )
+        source, target = task.source_dictionary, task.target_dictionary
+        if config.share_all_embeddings and source != target:
+            raise UserError(UNSHAREABLE)
+        model = Transformer(config, len(source), len(target), target.pad())
+        return cls(cfg, HyperEncoder(model.encoder, source), HyperDecoder(model.decoder, target))
 
     def forward(
         self,

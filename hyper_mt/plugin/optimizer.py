@@ -40,6 +40,8 @@ class RiemannianAdamConfig(FairseqDataclass):
 class RiemannianSAMConfig(RiemannianAdamConfig):
     rho: float = setting(0.003, "how far to ascend before the second pass")
     rsam_normalize: bool = setting(False, "ascend by rho·g/|g| in place of rho·g")
+    rsam_ascent_fraction: float = setting(1.0, "find the ascent on this part of each batch")
+    sentence_avg: bool = II("optimization.sentence_avg")
 
 
 @register_optimizer("riemannian_adam", dataclass=RiemannianAdamConfig)
@@ -108,11 +110,19 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
         super().__init__(cfg, params)
         if not 0 <= cfg.rho < math.inf:
             raise UserError(f"--rho must be 0 or more, not {cfg.rho}")
+        if not 0 < cfg.rsam_ascent_fraction <= 1:
+            raise UserError("--rsam-ascent-fraction must be above 0 and at most 1")
         self.sam = RiemannianSAM(self.optimizer, cfg.rho, cfg.rsam_normalize)
         # Set by the trainer for each update: computes that update's gradient again, summed over
         # its batches and averaged over workers, and returns the loss in the same scale.
         self.replay: Callable[[], Tensor] | None = None
         self._ready = False
+
+    @property
+    def fraction_of_pass(self) -> float:
+        """How much of each batch the pass now running needs."""
+        is_ascent = self.replay is not None and self.sam.rho > 0
+        return self.cfg.rsam_ascent_fraction if is_ascent else 1
 
     def multiply_grads(self, c: float) -> None:
         super().multiply_grads(c)

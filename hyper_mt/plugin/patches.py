@@ -1,6 +1,5 @@
 """Every change that hyper_mt makes to fairseq's own behaviour, each with its reason."""
 
-import contextlib
 import functools
 import json
 from collections.abc import Callable
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
 from fairseq.data.iterators import EpochBatchIterator
@@ -17,17 +15,17 @@ from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
-from torch import Tensor
 
 from hyper_mt import compilation
 from hyper_mt.memory import reuse_freed_memory
+from hyper_mt.plugin import passes
 from hyper_mt.plugin.batches import split_batch
 from hyper_mt.plugin.graphs import GraphedSteps
 from hyper_mt.plugin.guards import check_training_flags, uses_graphs, uses_plugin
 from hyper_mt.plugin.launch import launch
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
-from hyper_mt.plugin.search import ValidationGenerator
+from hyper_mt.plugin.validation import ValidationGenerator
 from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints, copy_checkpoint, save_checkpoint
 
 Stock = Callable[..., Any]
@@ -79,20 +77,9 @@ def _set_up(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> 
 
 
 @_wraps(FairseqTask, "train_step")
-def _step_by_graph(
-    stock: Stock,
-    task: Any,
-    sample: Any,
-    model: Any,
-    criterion: Any,
-    optimizer: Any,
-    update_num: int,
-    ignore_grad: bool = False,
-) -> Any:
-    """--cuda-graphs runs the forward and the backward pass as one."""
-    if hasattr(task, "graphed_steps"):
-        return task.graphed_steps(sample, ignore_grad)
-    return stock(task, sample, model, criterion, optimizer, update_num, ignore_grad)
+def _run_batch(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    """--cuda-graphs runs a batch as one launch, and --rsam-ascent-fraction takes part of it."""
+    return passes.run_batch(stock, *args, **kwargs)
 
 
 @_wraps(Trainer, "train_step")
@@ -105,27 +92,9 @@ def _train_step(stock: Stock, trainer: Any, samples: list[Any], *args: Any, **kw
         pad = trainer.get_criterion().padding_idx
         samples = [part for sample in samples for part in split_batch(sample, pad)]
     if isinstance(trainer.optimizer, FairseqRiemannianSAM):
-        trainer.optimizer.replay = functools.partial(_replay, trainer, samples)
+        trainer.optimizer.replay = functools.partial(passes.replay, trainer, samples)
     with compilation.enabled(getattr(trainer.get_model(), "compiles", False)):
         return stock(trainer, samples, *args, **kwargs)
-
-
-def _replay(trainer: Any, samples: list[Any]) -> Tensor:
-    """The forward and backward passes of `Trainer.train_step`, with the same dropout masks."""
-    trainer._set_seed()
-    model, workers = trainer.model, trainer.data_parallel_world_size
-    context = model, trainer.criterion, trainer.optimizer, trainer.get_num_updates()
-    total = torch.zeros((), device=trainer.device)
-    for remaining, sample in zip(reversed(range(len(samples))), samples, strict=True):
-        sample, is_dummy = trainer._prepare_sample(sample)
-        with model.no_sync() if workers > 1 and remaining else contextlib.nullcontext():
-            loss, _, _ = trainer.task.train_step(sample, *context, is_dummy)
-        total += loss.detach()
-    for module in (model, trainer.criterion):
-        trainer.optimizer.all_reduce_grads(module)
-    if workers > 1:
-        distributed_utils.all_reduce(total, trainer.data_parallel_process_group)
-    return total / workers
 
 
 @_wraps(TranslationTask, "build_model")

@@ -1,4 +1,4 @@
-"""From a corpus to a fairseq data folder."""
+"""From a corpus to a fairseq data folder, and a sample back out of one."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset, best_fitting_int_dtype
+from torch import Tensor
 
 from hyper_mt.data.corpus import Corpus
 from hyper_mt.data.folder import SUBWORDS, DataFolder
@@ -84,6 +85,15 @@ def _binarize(data: DataFolder, split: str, size: int, vocab_size: int) -> tuple
         with MMapIndexedDataset.Index.writer(data.binary(split, language, "idx"), dtype) as index:
             index.write(np.concatenate(side_lengths).tolist())
     return counts, too_long
+
+
+def sample_training_pairs(data: DataFolder, count: int) -> list[tuple[Tensor, Tensor]]:
+    """The ids of at most `count` pairs, spread evenly over the binary files."""
+    source, target = (
+        MMapIndexedDataset(str(data.binary("train", language, "bin").with_suffix("")))
+        for language in (data.source, data.target)
+    )
+    return [(source[n], target[n]) for n in range(0, len(source), math.ceil(len(source) / count))]
 
 
 def _write_dictionaries(data: DataFolder, counts: Any) -> None:

@@ -12,13 +12,14 @@ import torch
 from fairseq import options
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.distributed import utils as distributed_utils
+from hydra.errors import HydraException
 
 import hyper_mt
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.errors import UserError
 from hyper_mt.files import locked
 from hyper_mt.plugin.guards import check_training_flags
-from hyper_mt.runs.checkpoint import load_checkpoint, updates_of
+from hyper_mt.runs.checkpoint import load_checkpoint, settings_of, updates_of
 from hyper_mt.runs.cluster import launcher_placement
 from hyper_mt.runs.recipe import Recipe, as_flags
 from hyper_mt.runs.run import Run
@@ -67,7 +68,12 @@ class Training:
             raise UserError(
                 "checkpoints belong in the run folder: use --out in place of --save-dir"
             )
-        cfg = convert_namespace_to_omegaconf(args)
+        try:
+            cfg = convert_namespace_to_omegaconf(args)
+        except HydraException as error:
+            raise UserError(
+                f"a flag is missing or has a value of the wrong kind: {error}"
+            ) from None
         check_training_flags(cfg)
         return cls(recipe, data, out, arguments, cfg)
 
@@ -103,8 +109,7 @@ class Training:
             # fairseq would take one more update each time it is started.
             if 0 < limit <= updates_of(state):
                 return False
-            # Other heads change the model but not the shape of any weight, so fairseq would go on.
-            if _heads(state["cfg"]["model"]) != _heads(self.cfg.model):
+            if _wiring(state["cfg"]["model"]) != _wiring(self.cfg.model):
                 raise _begun_otherwise(self.out)
             del state
         distributed_utils.call_main(self.cfg, _train_quietly, command=self.command)
@@ -199,10 +204,13 @@ def _train_quietly(cfg: Any, command: str) -> None:
         raise
 
 
-def _heads(model: Any) -> list[int | None]:
-    settings = vars(model) if isinstance(model, argparse.Namespace) else model
+def _wiring(model: Any) -> list[Any]:
+    """What changes a model but not the shape of any weight, so that fairseq would go on."""
+    settings = settings_of(model)
     encoder = settings.get("encoder_attention_heads")
-    return [encoder, settings.get("decoder_attention_heads") or encoder]
+    switches = "share_all_embeddings", "space_only", "rotary_positions"
+    decoder = settings.get("decoder_attention_heads") or encoder
+    return [encoder, decoder, *(bool(settings.get(name)) for name in switches)]
 
 
 def _begun_otherwise(run: Path) -> UserError:

@@ -72,3 +72,8 @@ def copy_checkpoint(source: Path, destination: Path) -> None:
 
 def updates_of(state: dict[str, Any]) -> int:
     return int(state["optimizer_history"][-1]["num_updates"])
+
+
+def settings_of(group: Any) -> dict[str, Any]:
+    """One group of fairseq's settings, which its older models keep as a Namespace."""
+    return vars(group) if isinstance(group, argparse.Namespace) else dict(group or {})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyper_mt.data.folder import SUBWORDS, DataFolder
+from hyper_mt.data.subwords import Subwords
 from hyper_mt.errors import UserError
 from hyper_mt.files import atomic_folder, read_manifest, write_manifest
 from hyper_mt.optim.averaging import average_weights
@@ -61,6 +62,14 @@ class Run:
 
     def save(self) -> None:
         write_manifest(self, self.path / MANIFEST)
+
+    def subwords(self) -> Subwords:
+        return Subwords(self.path / SUBWORDS)
+
+    @property
+    def dictionary(self) -> Path:
+        """fairseq's list of the subwords, each with its count in the training data."""
+        return self.path / f"dict.{self.target}.txt"
 
     def checkpoint(self, name: str) -> Path:
         return self.path / f"checkpoint_{name}.pt"

@@ -1,5 +1,6 @@
 """The model's settings, under fairseq's usual names."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Any, Optional
 
@@ -27,13 +28,18 @@ class TransformerConfig:
     attention_dropout: float = setting(0.1, "dropout before the query, key and value maps")
     embed_dropout: float = setting(0.1, "dropout before the embedding map")
     max_radius: float = setting(5.0, "largest distance of a word's point from the origin")
+    share_all_embeddings: bool = setting(False, "one table of points for source, target and output")
+    space_only: bool = setting(False, "linear maps and residuals ignore the time coordinate")
+    rotary_positions: bool = setting(False, "turn self-attention's queries and keys by position")
+    init_gain: float = setting(1.0, "multiplies the initial weights of the linear maps")
     max_source_positions: int = 1024
     max_target_positions: int = 1024
 
     @staticmethod
     def from_settings(settings: Any) -> "TransformerConfig":
         """Pick the model's own settings out of a mapping that may hold others."""
-        return TransformerConfig(**{f.name: settings[f.name] for f in fields(TransformerConfig)})
+        names = [field.name for field in fields(TransformerConfig)]
+        return TransformerConfig(**{name: settings[name] for name in names if name in settings})
 
     @property
     def encoder(self) -> "Shape":
@@ -60,12 +66,22 @@ class TransformerConfig:
                     f"--{side}-embed-dim {shape.dim} is not divisible into {shape.heads} heads of "
                     f"2 or more coordinates: change it or --{side}-attention-heads"
                 )
+            head_dim = shape.dim // shape.heads
+            if self.rotary_positions and (head_dim % 2 or head_dim < 4):
+                raise UserError(
+                    f"--rotary-positions needs heads of 4, 6, 8... coordinates, not {head_dim}: "
+                    f"change --{side}-embed-dim or --{side}-attention-heads"
+                )
             if layers < 1 or shape.ffn_dim < 2:
                 raise UserError(
                     f"--{side}-layers must be 1 or more, --{side}-ffn-embed-dim 2 or more"
                 )
+        if self.share_all_embeddings and self.encoder.dim != self.decoder.dim:
+            raise UserError("--share-all-embeddings needs equal encoder and decoder embed-dims")
         if not all(0 <= p < 1 for p in (self.dropout, self.attention_dropout, self.embed_dropout)):
             raise UserError("a dropout rate must be at least 0 and less than 1")
+        if not 0 < self.init_gain < math.inf:
+            raise UserError(f"--init-gain must be above 0, not {self.init_gain}")
         if not 0 < self.max_radius <= LARGEST_RADIUS:
             raise UserError(
                 f"--max-radius must be above 0 and at most {LARGEST_RADIUS:g}, "

@@ -36,8 +36,8 @@ class EncoderLayer(nn.Module):
         self.feed_forward = FeedForward(shape, config.dropout)
 
     @compilable_block
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.self_attention(x, layout)
+    def forward(self, x: Tensor, layout: Layout, turns: Tensor | None) -> Tensor:
+        x = self.self_attention(x, layout, turns)
         return self.feed_forward(x)
 
 
@@ -51,8 +51,14 @@ class DecoderLayer(nn.Module):
 
     @compilable_block
     def forward(
-        self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout, cache: Cache | None
+        self,
+        x: Tensor,
+        layout: Layout,
+        turns: Tensor | None,
+        memory: Tensor,
+        memory_layout: Layout,
+        cache: Cache | None,
     ) -> Tensor:
-        x = self.self_attention(x, layout, cache)
+        x = self.self_attention(x, layout, turns, cache)
         x = self.cross_attention(x, layout, memory, memory_layout, cache)
         return self.feed_forward(x)

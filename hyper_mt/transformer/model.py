@@ -4,13 +4,21 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from hyper_mt.errors import UserError
 from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.nn.attention import Cache
 from hyper_mt.nn.embedding import LorentzEmbedding
 from hyper_mt.nn.layout import Layout, Padded, choose_layout
+from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.nn.output import LorentzOutput
-from hyper_mt.transformer.config import TransformerConfig
+from hyper_mt.nn.rotary import turns_at
+from hyper_mt.transformer.config import Shape, TransformerConfig
 from hyper_mt.transformer.layers import DecoderLayer, EncoderLayer
+
+UNSHAREABLE = (
+    "--share-all-embeddings needs one vocabulary for both languages: "
+    "prepare the data with `hyper-mt prepare`, or with --joined-dictionary"
+)
 
 
 class Encoded(NamedTuple):
@@ -19,15 +27,15 @@ class Encoded(NamedTuple):
 
 
 class _Stack(nn.Module):
-    """What both sides share: an embedding, and the choice of a layout."""
+    """What both sides share: an embedding, positions, and the choice of a layout."""
 
     def __init__(
-        self, config: TransformerConfig, vocab_size: int, dim: int, length: int, pad: int
+        self, config: TransformerConfig, vocab_size: int, shape: Shape, length: int, pad: int
     ) -> None:
         super().__init__()
-        self.pad = pad
+        self.pad, self.shape, self.is_rotary = pad, shape, config.rotary_positions
         manifold = Lorentz(config.max_radius)
-        self.embed = LorentzEmbedding(vocab_size, dim, length, config.embed_dropout, manifold)
+        self.embed = LorentzEmbedding(vocab_size, shape.dim, length, config.embed_dropout, manifold)
 
     def layout(self, is_token: Tensor) -> Layout:
         return choose_layout(is_token, self.embed.positions)
@@ -36,24 +44,29 @@ class _Stack(nn.Module):
         """Counted from each sentence's first token, whichever side is padded."""
         return (is_token.cumsum(1) - 1).clamp_min(0)
 
+    def turns(self, positions: Tensor) -> Tensor | None:
+        head_dim, dtype = self.shape.dim // self.shape.heads, self.embed.positions.dtype
+        return turns_at(positions, head_dim, dtype) if self.is_rotary else None
+
 
 class Encoder(_Stack):
     def __init__(self, config: TransformerConfig, vocab_size: int, pad: int) -> None:
-        super().__init__(config, vocab_size, config.encoder.dim, config.max_source_positions, pad)
+        super().__init__(config, vocab_size, config.encoder, config.max_source_positions, pad)
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
 
     def forward(self, tokens: Tensor) -> Encoded:
         is_token = tokens != self.pad
         layout = self.layout(is_token)
-        x = self.embed(layout.arrange(tokens), layout.arrange(self.positions(is_token)))
+        positions = layout.arrange(self.positions(is_token))
+        x, turns = self.embed(layout.arrange(tokens), positions), self.turns(positions)
         for layer in self.layers:
-            x = layer(x, layout)
+            x = layer(x, layout, turns)
         return Encoded(layout.restore(x), is_token)
 
 
 class Decoder(_Stack):
     def __init__(self, config: TransformerConfig, vocab_size: int, pad: int) -> None:
-        super().__init__(config, vocab_size, config.decoder.dim, config.max_target_positions, pad)
+        super().__init__(config, vocab_size, config.decoder, config.max_target_positions, pad)
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.output = LorentzOutput(self.embed.points)
 
@@ -69,10 +82,11 @@ class Decoder(_Stack):
         layout, memory_layout = lay_out(is_token), lay_out(source.is_token)
         if cache is not None:
             tokens, positions = tokens[:, -1:], positions[:, -1:]
-        x = self.embed(layout.arrange(tokens), layout.arrange(positions))
+        positions = layout.arrange(positions)
+        x, turns = self.embed(layout.arrange(tokens), positions), self.turns(positions)
         memory = memory_layout.arrange(source.points)
         for layer in self.layers:
-            x = layer(x, layout, memory, memory_layout, cache)
+            x = layer(x, layout, turns, memory, memory_layout, cache)
         return layout.restore(x)
 
     def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -94,6 +108,14 @@ class Transformer(nn.Module):
         config.check()
         self.encoder = Encoder(config, source_vocab_size, pad)
         self.decoder = Decoder(config, target_vocab_size, pad)
+        for module in self.modules():
+            if isinstance(module, LorentzLinear):
+                module.space_only = config.space_only
+                module.weight.detach().mul_(config.init_gain)
+        if config.share_all_embeddings:
+            if source_vocab_size != target_vocab_size:
+                raise UserError(UNSHAREABLE)
+            self.decoder.embed.points = self.decoder.output.points = self.encoder.embed.points
 
     def forward(self, source: Tensor, previous: Tensor) -> Tensor:
         """The logits, (batch, length, vocabulary), of the token after each of `previous`."""

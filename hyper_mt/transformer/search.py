@@ -105,17 +105,20 @@ def _maps(layers: list[LorentzLinear]) -> Maps:
         for layer in layers
     ]
     return Maps(
-        transposed=_array(torch.stack([layer.weight.T for layer in layers])),
+        transposed=_array(torch.stack([layer.matrix().T for layer in layers])),
         bias=_array(torch.stack(biases)),
         scale=_array(torch.stack([layer.scale() for layer in layers])),
+        space_only=layers[0].space_only,
     )
 
 
 def _stack(side: Encoder | Decoder) -> Stack:
     layers: list[Any] = list(side.layers)
+    turns = side.turns(torch.arange(len(side.embed.positions)))
     return Stack(
         points=_array(side.embed.points),
         positions=_array(side.embed.positions),
+        turns=_array(torch.empty(0, 0) if turns is None else turns),
         embed=_maps([side.embed.linear]),
         query_key_value=_maps([layer.self_attention.query_key_value for layer in layers]),
         sharpness=_array(torch.stack([layer.self_attention.sharpness() for layer in layers])),

@@ -123,6 +123,52 @@ def test_a_large_batch_is_computed_in_parts(data, tmp_path, monkeypatch):
     assert largest_difference(whole.get_model().state_dict(), split.get_model().state_dict()) < 1e-5
 
 
+@pytest.mark.parametrize("flags", [[], ["--cuda-graphs"], ["--rsam-normalize"]])
+def test_a_fraction_ascends_on_part_and_descends_on_all(data, tmp_path, flags):
+    flags = [*SMOOTH, *NO_DROPOUT, *flags, "--rsam-ascent-fraction", "0.25"]
+    (trainer, batch), (plain, _) = (trainer_for(data, tmp_path, *flags) for _ in range(2))
+    whole, model, seen = batch(range(32)), plain.get_model(), []
+    trainer.get_model().encoder.register_forward_hook(lambda _, args, out: seen.append(args[0]))
+    assert trainer.train_step([whole])["sample_size"] == whole["ntokens"]
+    assert [len(sources) for sources in seen] == [8, 32]
+    sentences = [row[row != 1].tolist() for row in whole["net_input"]["src_tokens"]]
+    part = batch(whole["id"][[sentences.index(row[row != 1].tolist()) for row in seen[0]]].tolist())
+    batches = [part, whole]
+
+    def closure():
+        sample = batches.pop(0)
+        model.zero_grad()
+        (plain.get_criterion()(model, sample)[0] / sample["ntokens"]).backward()
+
+    adam = RiemannianAdam(
+        model.parameters(), 16**-0.5 * 10**-1.5, (0.9, 0.998), 1e-3, point_lr_scale=8
+    )
+    RiemannianSAM(adam, 0.05, "--rsam-normalize" in flags, max_grad_norm=0.5).step(closure)
+    assert largest_difference(trainer.get_model().state_dict(), model.state_dict()) < 1e-5
+
+
+def test_the_fused_criterion_trains_fairseqs_transformer_as_the_stock_one_does(data, tmp_path):
+    for name in "label_smoothed_cross_entropy", "fused_label_smoothed_cross_entropy":
+        flags = "--criterion", name, "--max-update", 4, "--warmup-updates", 2, "--adam-eps", 1e-3
+        cli(*training(data, tmp_path / name, *flags, recipe="multi30k_euclidean"))
+    assert largest_difference(*map(weights, tmp_path.glob("*entropy"))) < 1e-5
+
+
+def test_the_best_recipe_resumes_exactly_and_averages_its_shared_table(data, tmp_path):
+    def train(out, *flags):
+        schedule = "--max-update", 6, "--warmup-updates", 2, "--save-interval-updates", 3
+        return training(data, tmp_path / out, *schedule, *flags, recipe="multi30k")
+
+    cli(*train("whole"))
+    shutil.copytree(tmp_path / "whole", tmp_path / "resumed")
+    (tmp_path / "resumed/checkpoint_1_3.pt").replace(tmp_path / "resumed/checkpoint_last.pt")
+    cli(*train("resumed"))
+    assert largest_difference(weights(tmp_path / "whole"), weights(tmp_path / "resumed")) == 0
+    cli("average", tmp_path / "whole")
+    first, *others = (w for n, w in weights(tmp_path / "whole", "average").items() if "points" in n)
+    assert [torch.equal(first, other) for other in others] == [True, True]
+
+
 def test_bucketed_batches_make_the_same_updates(data, tmp_path, device):
     for name, flags in ("plain", []), ("graphed", ["--cuda-graphs"]):
         command = training(
@@ -169,6 +215,8 @@ def test_a_run_is_not_resumed_as_something_else(data, tmp_path):
     assert "another model" in refusal(
         *training(data, tmp_path / "run", "--encoder-attention-heads", 4)
     )
+    for switch in "--share-all-embeddings", "--space-only", "--rotary-positions":
+        assert "another model" in refusal(*training(data, tmp_path / "run", switch))
     other = shutil.copytree(data, tmp_path / "other")
     for kind in "bin", "idx":
         shutil.copy(other / f"test.en-de.de.{kind}", other / f"train.en-de.de.{kind}")
@@ -225,10 +273,15 @@ def test_a_nan_stops_the_run_and_leaves_the_last_checkpoint(data, tmp_path, flag
         ("--use-bmuf", "--ddp-backend"),
         ("--zero-sharding os", "--ddp-backend"),
         ("--ddp-backend fully_sharded", "legacy_ddp"),
-        ("--arch transformer", "--criterion label_smoothed_cross_entropy"),
+        (
+            "--arch transformer --adaptive-softmax-cutoff 99",
+            "--criterion label_smoothed_cross_entropy",
+        ),
         ("--save-dir elsewhere", "--out"),
         ("--rhoo 1", "unknown flag --rhoo"),
         ("--rho -1", "0 or more"),
+        ("--rsam-ascent-fraction 0", "above 0"),
+        ("--lr-scheduler polynomial_decay", "total_num_update"),
         ("--rho x", "invalid float"),
         ("--lr x", "--lr"),
         ("--adam-betas (0.9,", "betas"),

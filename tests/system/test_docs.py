@@ -25,8 +25,9 @@ def test_examples(page, tmp_path, monkeypatch):
     save(tmp_path / "graph")
     for line in "".join(blocks(page, "sh")).splitlines():
         cli(*shlex.split(line)[1:])
-    (example,) = blocks(page, "python")
-    exec(example, {})
+    assert blocks(page, "python")
+    for example in blocks(page, "python"):
+        exec(example, {})
 
 
 def test_the_example_recipe(tmp_path):

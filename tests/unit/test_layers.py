@@ -14,6 +14,7 @@ from hyper_mt.nn.layout import Packed, Padded
 from hyper_mt.nn.lift import lift
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.nn.loss import linear_cross_entropy
+from hyper_mt.nn.rotary import rotate, turns_at
 from tests.support import random_batch, relative_error, small_model
 
 
@@ -87,6 +88,36 @@ def test_linear_kernel(threads, rows, inputs, outputs, rate, options):
     values = [p + 0.1 * torch.randn_like(p) for p in parameters]
     x, residual = torch.randn(rows, inputs), torch.randn(rows, len(layer.weight))
     assert_same_values_and_gradients(apply, apply, x, residual, *values)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_space_only_layer_ignores_every_time_coordinate(dtype):
+    layer = LorentzLinear(8, 8, 0, time_stride=4).to(dtype)
+    layer.weight.data.normal_()
+    layer.space_only = True
+    x, residual = torch.randn(2, 5, 8, dtype=dtype, requires_grad=True)
+    gradients = torch.autograd.grad(layer(x, residual).square().sum(), (x, residual))
+    assert [(g == 0).all(0).nonzero().flatten().tolist() for g in gradients] == [[0, 4], [0]]
+
+
+def test_rotary_positions_are_isometries_that_see_only_the_offset():
+    points = lift(torch.randn(3, 2, 8).double(), torch.tensor(5.0).double())
+    positions = torch.tensor([3, 10, 40, 47])
+    turned = rotate(points.flatten().expand(4, -1), turns_at(positions, 8, torch.float64))
+    query, key, value = turned.unflatten(1, points.shape).unbind(1)
+    assert lorentz.drift(query).max() < 1e-12
+    assert torch.equal(value, points[2].expand_as(value))
+    near, shifted, far = (lorentz.inner(query[i], key[j]) for i, j in ((0, 1), (2, 3), (0, 3)))
+    torch.testing.assert_close(near, shifted)
+    assert (near - far).abs().min() > 1e-2
+
+
+@pytest.mark.parametrize(("rows", "heads", "head_dim"), [(1, 1, 4), (50, 3, 6), (33, 4, 16)])
+def test_rotary_kernel(rows, heads, head_dim):
+    def turn(x):
+        return rotate(x, turns_at(torch.arange(rows) + 1, head_dim, x.dtype))
+
+    assert_same_values_and_gradients(turn, turn, torch.randn(rows, 3 * heads * head_dim))
 
 
 @pytest.mark.parametrize(("length", "head_dim"), [(2, 2), (37, 16), (20, 8), (70, 21)])

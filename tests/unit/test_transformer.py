@@ -9,7 +9,7 @@ from hyper_mt.errors import UserError
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
 from hyper_mt.transformer.search import BeamSearch
-from tests.support import pad_on_left, random_batch, relative_error, run, small_model
+from tests.support import REWIRED, pad_on_left, random_batch, relative_error, run, small_model
 
 NO_DROPOUT = {"attention_dropout": 0, "embed_dropout": 0}
 
@@ -23,8 +23,9 @@ def gradient(model, source, target):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-4)])
-def test_incremental_decoding_equals_the_full_pass(device, dtype, tolerance):
-    model = small_model(decoder_embed_dim=18, decoder_attention_heads=3).to(device, dtype).eval()
+@pytest.mark.parametrize("settings", [{"decoder_embed_dim": 18}, REWIRED])
+def test_incremental_decoding_equals_the_full_pass(device, dtype, tolerance, settings):
+    model = small_model(decoder_attention_heads=3, **settings).to(device, dtype).eval()
     source, target = (
         pad_on_left(random_batch(4, 9)).to(device),
         torch.randint(2, 37, (4, 7), device=device),
@@ -36,9 +37,10 @@ def test_incremental_decoding_equals_the_full_pass(device, dtype, tolerance):
     )
 
 
-def test_float32_gradients_match_float64(device):
+@pytest.mark.parametrize("settings", [{}, REWIRED])
+def test_float32_gradients_match_float64(device, settings):
     model, batch = (
-        small_model(**NO_DROPOUT),
+        small_model(**NO_DROPOUT, **settings),
         (pad_on_left(random_batch(9, 21)), random_batch(9, 18)),
     )
     expected = gradient(copy.deepcopy(model).double(), *batch)
@@ -46,7 +48,7 @@ def test_float32_gradients_match_float64(device):
 
 
 def test_compiled_bf16_blocks_are_close_to_float64_and_compile_once(device):
-    model = small_model(encoder_layers=1, decoder_layers=1, **NO_DROPOUT)
+    model = small_model(encoder_layers=1, decoder_layers=1, **NO_DROPOUT, **REWIRED)
     exact, graphs = copy.deepcopy(model).double(), []
     model.to(device)
     # All on one side of 4,096 elements, where the compiler switches its way of summing.
@@ -77,6 +79,27 @@ def test_initialisation():
     assert model.decoder.output.points.data_ptr() != model.decoder.embed.points.data_ptr()
 
 
+def test_a_shared_table_is_one_parameter():
+    model = small_model(share_all_embeddings=True)
+    assert [name for name, _ in model.named_parameters() if "points" in name] == [
+        "encoder.embed.points"
+    ]
+    with pytest.raises(UserError, match="one vocabulary"):
+        Transformer(TransformerConfig(share_all_embeddings=True), 10, 11)
+
+
+@pytest.mark.parametrize("switch", REWIRED)
+def test_the_search_kernel_follows_each_switch(switch):
+    model = small_model(init_gain=10, **{switch: True}).eval()
+    model.decoder.output.bias.data[1:3] = -1e4  # never padding, never the end
+    sources = [[5, 9, 30, 12, 7, 2], [8, 2]]
+    translations = BeamSearch(model.encoder, model.decoder, 2)(sources, 1, 1)
+    for source, found in zip(sources, translations, strict=True):
+        logits = model(torch.tensor([source]), torch.tensor([[2, *found[:-1]]]))[0]
+        assert len(found) == 200
+        assert (logits.amax(1) - logits[range(200), found]).max() < 1e-3
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -84,6 +107,9 @@ def test_initialisation():
         {"decoder_attention_heads": 64},
         {"dropout": 1},
         {"max_radius": 20},
+        {"init_gain": 0},
+        {"rotary_positions": True, "encoder_embed_dim": 60},
+        {"share_all_embeddings": True, "decoder_embed_dim": 32},
     ],
 )
 def test_impossible_settings_are_refused(settings):

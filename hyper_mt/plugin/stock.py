@@ -1,0 +1,72 @@
+"""A run of fairseq's own Euclidean Transformer, behind the interfaces of ours."""
+
+import argparse
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary, data_utils
+from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.sequence_generator import SequenceGenerator
+from torch import Tensor, nn
+
+from hyper_mt.data.pool import chunks
+from hyper_mt.errors import UserError
+from hyper_mt.runs.run import Run
+from hyper_mt.transformer.search import length_limit
+
+SENTENCES_PER_BATCH = 128
+# fairseq passes other string settings to `eval`, or opens them as files.
+_SAFE_STRINGS = ("activation_fn",)
+
+
+class StockTransformer(nn.Module):
+    def __init__(self, run: Run, saved: dict[str, Any], weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        arch = saved["_name"]
+        if not str(arch).startswith("transformer") or arch not in ARCH_MODEL_REGISTRY:
+            raise UserError(f"{run.path} holds a {arch} model: translate with fairseq-interactive")
+        settings = {
+            name: value
+            for name, value in saved.items()
+            if isinstance(value, int | float | None) or name in _SAFE_STRINGS
+        }
+        self.dictionary = Dictionary.load(str(run.dictionary))
+        task = SimpleNamespace(source_dictionary=self.dictionary, target_dictionary=self.dictionary)
+        self.model = ARCH_MODEL_REGISTRY[arch].build_model(argparse.Namespace(**settings), task)
+        self.model.load_state_dict(weights)
+
+    def forward(self, source: Tensor, previous: Tensor) -> Tensor:
+        return self.model(source, None, previous)[0]
+
+
+class StockSearch:
+    """fairseq's generator, on a GPU if there is one."""
+
+    def __init__(self, stock: StockTransformer) -> None:
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.model, self.dictionary = stock.model.to(self.device), stock.dictionary
+        self.max_positions = self.model.max_positions()
+
+    def __call__(
+        self, sources: Sequence[Sequence[int]], beam: int, lenpen: float
+    ) -> list[list[int]]:
+        generator = SequenceGenerator(
+            [self.model], self.dictionary, beam_size=beam, len_penalty=lenpen
+        )
+        translations: dict[int, list[int]] = {}
+        for batch in chunks(
+            sorted(range(len(sources)), key=lambda n: len(sources[n])), SENTENCES_PER_BATCH
+        ):
+            rows = [torch.tensor(sources[n], device=self.device) for n in batch]
+            tokens = data_utils.collate_tokens(rows, self.dictionary.pad(), left_pad=True)
+            lengths = torch.tensor([len(row) for row in rows], device=self.device)
+            generator.max_len_b = length_limit(tokens.shape[1], self.max_positions[1])
+            found = generator.generate(
+                [self.model], {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
+            )
+            translations |= {
+                n: best["tokens"][:-1].tolist() for n, (best, *_) in zip(batch, found, strict=True)
+            }
+        return [translations[n] for n in range(len(sources))]

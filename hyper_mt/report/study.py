@@ -1,0 +1,133 @@
+"""Runs side by side: grouped by their settings, translated, scored and probed."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from hyper_mt.data.folder import DataFolder
+from hyper_mt.data.text import read_lines
+from hyper_mt.errors import UserError
+from hyper_mt.evaluation.bleu import Score, score
+from hyper_mt.evaluation.sharpness import Sharpness, measure_sharpness
+from hyper_mt.evaluation.testset import translate_split
+from hyper_mt.plugin.preparation import sample_training_pairs
+from hyper_mt.progress import say
+from hyper_mt.report.record import Record
+from hyper_mt.trained import load_model
+from hyper_mt.transformer.model import Transformer
+
+SHARPNESS_PAIRS = 256
+
+
+@dataclass
+class Result:
+    """One run. What needs its data is None without that."""
+
+    name: str
+    record: Record
+    parameters: int
+    points: Tensor | None  # the output layer's, if it is hyperbolic
+    translations: list[str] | None = None
+    sharpness: Sharpness | None = None
+    score: Score | None = None  # with p-values against its partner in the first group
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seeds."""
+
+    results: list[Result]
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @property
+    def name(self) -> str:
+        names = [result.name for result in self.results]
+        stems = {re.sub(r"\d+(?=\D*$)", "*", name) for name in names}  # less the last number
+        return stems.pop() if len(stems) == 1 < len(names) else ", ".join(names)
+
+
+class Study:
+    """The first run's group is the baseline, and its recipe says how all are scored."""
+
+    def __init__(self, runs: Sequence[Path], data: Sequence[Path], split: str) -> None:
+        paths = list(dict.fromkeys(path.resolve() for path in runs))
+        records = [Record.read(path) for path in paths]
+        self.split = split
+        self.sources: list[str] = []
+        self.references: list[str] = []
+        self.groups: list[Group] = []
+        folders = _find_data(records, [DataFolder.open(path) for path in data])
+        for folder in filter(None, folders):
+            self._read_split(folder)
+        root = os.path.commonpath([path.parent for path in paths])
+        for record, folder in zip(records, folders, strict=True):
+            self._add(self._measure(str(record.run.path.relative_to(root)), record, folder))
+        for group in self.groups:
+            for result in group.results:
+                self._score(result, None if group is self.groups[0] else self._partner(result))
+
+    def _read_split(self, data: DataFolder) -> None:
+        references = list(read_lines(data.text(self.split, data.target)))
+        if self.references not in ([], references):
+            raise UserError(
+                f"{data.path} has another {self.split} set than the runs before it, "
+                "so their scores cannot be compared: make a report for each"
+            )
+        self.references = references
+        self.sources = list(read_lines(data.text(self.split, data.source)))
+
+    def _measure(self, name: str, record: Record, data: DataFolder | None) -> Result:
+        model = load_model(record.run, record.checkpoint)
+        points = model.decoder.output.points.detach() if isinstance(model, Transformer) else None
+        result = Result(name, record, sum(p.numel() for p in model.parameters()), points)
+        if data is None:
+            say(f"{name}: its data is not at {record.trained_on}; give --data to score it")
+            return result
+        say(f"{name}: translating, and measuring sharpness")
+        result.translations = list(read_lines(translate_split(record.run, data, self.split)))
+        pairs = sample_training_pairs(data, SHARPNESS_PAIRS)
+        result.sharpness = measure_sharpness(model, pairs, record.label_smoothing)
+        return result
+
+    def _add(self, result: Result) -> None:
+        for group in self.groups:
+            if group.first.record.settings == result.record.settings:
+                group.results.append(result)
+                return
+        self.groups.append(Group([result]))
+
+    def _partner(self, result: Result) -> Result:
+        """The baseline's run with the same seed, or else its first."""
+        baseline = self.groups[0]
+        same_seed = (other for other in baseline.results if other.record.seed == result.record.seed)
+        return next(same_seed, baseline.first)
+
+    def _score(self, result: Result, partner: Result | None) -> None:
+        if result.translations:
+            outputs = [(r.name, r.translations) for r in (partner, result) if r and r.translations]
+            conventions = self.groups[0].first.record.run.score
+            result.score = score(self.references, outputs, **conventions)[-1]
+
+
+def _find_data(records: list[Record], given: list[DataFolder]) -> list[DataFolder | None]:
+    """For each run, a folder with the content that it was trained on."""
+    fingerprint = functools.cache(DataFolder.fingerprint)
+    wanted = [record.run.data_fingerprint for record in records]
+    for folder in given:
+        if fingerprint(folder) not in wanted:
+            raise UserError(f"none of the runs was trained on {folder.path}: give their --data")
+    found = {fingerprint(folder): folder for folder in given}
+    for record in records:
+        with contextlib.suppress(UserError, OSError):
+            folder = DataFolder.open(record.trained_on)
+            found.setdefault(fingerprint(folder), folder)
+    return [found.get(key) for key in wanted]

@@ -1,0 +1,67 @@
+"""A study's tables, as rows of text. The first row is the heading."""
+
+import re
+import statistics
+from collections.abc import Sequence
+
+from hyper_mt.report.study import Group, Result, Study
+
+Table = list[list[str]]
+
+SHARPNESS_RADIUS = 0.1
+MISSING = "–"
+
+
+def summary(study: Study) -> Table:
+    """A row for each group: means, with the standard deviation over its seeds."""
+    heading = ["Runs", "Seeds", "BLEU", "chrF", "Parameters", "Minutes", "Sharpness"]
+    return [heading, *map(_summary_row, study.groups)]
+
+
+def _summary_row(group: Group) -> list[str]:
+    scores = [result.score for result in group.results if result.score]
+    rises = [r.sharpness.ascent[SHARPNESS_RADIUS] for r in group.results if r.sharpness]
+    return [
+        group.name,
+        str(len(group.results)),
+        _spread([score.bleu for score in scores], 2),
+        _spread([score.chrf for score in scores], 2),
+        f"{group.first.parameters:,}",
+        f"{statistics.fmean(result.record.minutes for result in group.results):.1f}",
+        _spread(rises, 3),
+    ]
+
+
+def _spread(values: Sequence[float], digits: int) -> str:
+    if not values:
+        return MISSING
+    mean = f"{statistics.fmean(values):.{digits}f}"
+    return f"{mean} ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else mean
+
+
+def each_run(study: Study) -> Table:
+    heading = ["Run", "Seed", "Updates", "BLEU", "p", "chrF", "p"]
+    return [heading, *(_run_row(result) for group in study.groups for result in group.results)]
+
+
+def _run_row(result: Result) -> list[str]:
+    row, score = [result.name, str(result.record.seed), f"{result.record.updates:,}"], result.score
+    if score is None:
+        return row + [MISSING] * 4
+    for value, p_value in (score.bleu, score.bleu_p_value), (score.chrf, score.chrf_p_value):
+        row += [f"{value:.2f}", MISSING if p_value is None else f"{p_value:.3f}"]
+    return row
+
+
+def differences(study: Study) -> Table:
+    """The settings on which the groups disagree."""
+    settings = [group.first.record.settings for group in study.groups]
+    names = dict.fromkeys(name for own in settings for name in own)
+    rows = [[name, *(str(own.get(name, MISSING)) for own in settings)] for name in names]
+    heading = ["Setting", *(group.name for group in study.groups)]
+    return [heading, *(row for row in rows if len(set(row[1:])) > 1)]
+
+
+def as_markdown(table: Table) -> str:
+    heading, *rows = ([re.sub(r"[\\|*`<\[]", r"\\\g<0>", cell) for cell in row] for row in table)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
