@@ -6,6 +6,7 @@ from pathlib import Path
 
 NEEDS = {
     "training": ["data"],
+    "ascent": ["data"],
     "gpu": ["data"],
     "start": ["data"],
     "decoding": ["data", "run", "euclidean_run"],
@@ -14,7 +15,7 @@ NEEDS = {
     "commands": ["data", "run"],
     "wmt14": ["text"],
 }
-MODULES = {"gpu": "training", "wmt14": "commands"}
+MODULES = {"ascent": "training", "gpu": "training", "wmt14": "commands"}
 
 
 def main():

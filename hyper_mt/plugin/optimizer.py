@@ -9,7 +9,7 @@ import ast
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from fairseq.dataclass import FairseqDataclass
@@ -26,6 +26,9 @@ from hyper_mt.optim.adam import RiemannianAdam
 from hyper_mt.optim.sam import RiemannianSAM
 from hyper_mt.settings import setting
 
+# docs/results.md has the sweeps behind these.
+PLAIN_RHO, NORMALIZED_RHO = 0.003, 0.05
+
 
 @dataclass
 class RiemannianAdamConfig(FairseqDataclass):
@@ -38,7 +41,9 @@ class RiemannianAdamConfig(FairseqDataclass):
 
 @dataclass
 class RiemannianSAMConfig(RiemannianAdamConfig):
-    rho: float = setting(0.003, "how far to ascend before the second pass")
+    rho: Optional[float] = setting(  # noqa: UP045
+        None, f"how far to ascend (default: {PLAIN_RHO}, or {NORMALIZED_RHO} if normalised)"
+    )
     rsam_normalize: bool = setting(False, "ascend by rho·g/|g| in place of rho·g")
     rsam_ascent_fraction: float = setting(1.0, "find the ascent on this part of each batch")
     sentence_avg: bool = II("optimization.sentence_avg")
@@ -108,11 +113,14 @@ class FairseqRiemannianAdam(FairseqOptimizer):
 class FairseqRiemannianSAM(FairseqRiemannianAdam):
     def __init__(self, cfg: RiemannianSAMConfig, params: Iterable[Tensor]) -> None:
         super().__init__(cfg, params)
-        if not 0 <= cfg.rho < math.inf:
-            raise UserError(f"--rho must be 0 or more, not {cfg.rho}")
+        rho = cfg.rho
+        if rho is None:
+            rho = NORMALIZED_RHO if cfg.rsam_normalize else PLAIN_RHO
+        if not 0 <= rho < math.inf:
+            raise UserError(f"--rho must be 0 or more, not {rho}")
         if not 0 < cfg.rsam_ascent_fraction <= 1:
             raise UserError("--rsam-ascent-fraction must be above 0 and at most 1")
-        self.sam = RiemannianSAM(self.optimizer, cfg.rho, cfg.rsam_normalize)
+        self.sam = RiemannianSAM(self.optimizer, rho, cfg.rsam_normalize)
         # Set by the trainer for each update: computes that update's gradient again, summed over
         # its batches and averaged over workers, and returns the loss in the same scale.
         self.replay: Callable[[], Tensor] | None = None

@@ -2,19 +2,24 @@
 
 import functools
 import json
+import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
+from fairseq.data.indexed_dataset import MMapIndexedDataset, data_file_path
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
+from torch import Tensor
 
 from hyper_mt import compilation
 from hyper_mt.memory import reuse_freed_memory
@@ -106,6 +111,17 @@ def _validate_with_fast_search(stock: Stock, task: Any, *args: Any, **kwargs: An
         if settings.keys() <= {"beam", "lenpen"}:
             task.sequence_generator = ValidationGenerator(task.target_dictionary, **settings)
     return model
+
+
+@_wraps(MMapIndexedDataset, "__getitem__")
+def _read_sentence(stock: Stock, dataset: Any, index: int) -> Tensor:
+    """Through fairseq's map, one batch's scattered reads make the whole corpus resident."""
+    if "descriptor" not in vars(dataset):
+        dataset.descriptor = os.open(data_file_path(dataset._path), os.O_RDONLY)
+        weakref.finalize(dataset, os.close, dataset.descriptor)
+    (offset, size), dtype = dataset._index[index], np.dtype(dataset._index.dtype)
+    ids = os.pread(dataset.descriptor, size * dtype.itemsize, offset)
+    return torch.from_numpy(np.frombuffer(ids, dtype, size).astype(np.int64))
 
 
 @_wraps(data_utils, "batch_by_size")

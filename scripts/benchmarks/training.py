@@ -49,6 +49,19 @@ def time_training(args):
         )
 
 
+def time_ascent(args):
+    """SAM's cost over one pass (ρ = 0), by the part of the batch that it ascends on."""
+    fractions = "1", "0.25", "0.125"
+    modes = [["--rho", "0"], *(["--rsam-ascent-fraction", fraction] for fraction in fractions)]
+    for tokens in 10240, 2048:
+        flags = [*ours("iwslt14"), str(args.data), "--cpu", "--max-tokens", str(tokens)]
+        updates = args.updates * 20480 // tokens
+        sides = [Contender(build_update, flags + mode, 8000, updates + 2) for mode in modes]
+        base, *times = (time for time, _, _ in race(sides, range(2, updates + 2), (0, 1)))
+        for fraction, time in zip(fractions, times, strict=True):
+            print(f"{tokens:,} tokens, fraction {fraction}: {time / base:.2f}", flush=True)
+
+
 def time_gpu(args):
     flags = [
         str(args.data),
