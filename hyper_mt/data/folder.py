@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from hyper_mt.errors import UserError
 from hyper_mt.files import read_manifest, write_manifest
 
 MANIFEST, SUBWORDS = "data.json", "sentencepiece.model"
@@ -30,7 +31,12 @@ class DataFolder:
 
     def text(self, split: str, language: str) -> Path:
         """Kept for the validation and the test set."""
-        return self.path / f"{split}.{language}"
+        path = self.path / f"{split}.{language}"
+        if not path.is_file():
+            raise UserError(
+                f"{self.path} has no {path.name}: choose another --split, or prepare with --{split}"
+            )
+        return path
 
     def binary(self, split: str, language: str, suffix: str) -> Path:
         return self.path / f"{split}.{self.source}-{self.target}.{language}.{suffix}"

@@ -98,7 +98,7 @@ class Rotate(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None]:
-        return _rotated(d_out, *ctx.saved_tensors, direction=-1), None
+        return _rotated(d_out, ctx.saved_tensors[0], -1), None
 
 
 def _rotated(rows: Tensor, turns: Tensor, direction: int) -> Tensor:

@@ -23,6 +23,10 @@ def check_training_flags(cfg: Any) -> None:
             f"{FUSED_CRITERION} needs --arch hyper_transformer, or --arch transformer with a plain "
             "softmax in fp32: use --criterion label_smoothed_cross_entropy"
         )
+    schedule = cfg.lr_scheduler
+    is_one_cosine = _name(schedule) == "cosine" and schedule.lr_period_updates <= 0
+    if is_one_cosine and cfg.optimization.max_update in (0, schedule.warmup_updates):
+        raise UserError("a cosine needs time to fall: set --max-update above --warmup-updates")
     if uses_graphs(cfg) and _name(cfg.criterion) != FUSED_CRITERION:
         raise UserError(f"--cuda-graphs needs --criterion {FUSED_CRITERION}")
     if not (_is_hyperbolic(cfg) or _is_riemannian(cfg)):

@@ -31,7 +31,7 @@ STYLE: Any = {
     "text.parse_math": False,  # a word may hold a $
 }
 
-Line = Callable[[Result], Mapping[Any, float] | None]
+Line = Callable[[Result], Mapping[Any, float]]
 
 
 def colour(group_number: int) -> str:
@@ -60,8 +60,8 @@ def learning_curves(groups: Sequence[Group]) -> str | None:
 def sharpness(groups: Sequence[Group]) -> str | None:
     labels = "radius", "rise of the loss, nats a token"
     panels: list[tuple[str, str, str, Line]] = [
-        ("Along the ascent", *labels, lambda r: r.sharpness and r.sharpness.ascent),
-        ("Along a random direction", *labels, lambda r: r.sharpness and r.sharpness.random),
+        ("Along the ascent", *labels, lambda r: r.sharpness.ascent if r.sharpness else {}),
+        ("Along a random direction", *labels, lambda r: r.sharpness.random if r.sharpness else {}),
     ]
     figure = _line_charts(groups, panels)
     return _address(figure) if figure.axes else None

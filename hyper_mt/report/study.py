@@ -66,8 +66,8 @@ class Study:
         self.references: list[str] = []
         self.groups: list[Group] = []
         folders = _find_data(records, [DataFolder.open(path) for path in data])
-        for folder in filter(None, folders):
-            self._read_split(folder)
+        for found in filter(None, folders):
+            self._read_split(found)
         root = os.path.commonpath([path.parent for path in paths])
         for record, folder in zip(records, folders, strict=True):
             self._add(self._measure(str(record.run.path.relative_to(root)), record, folder))

@@ -148,4 +148,6 @@ def test_mistakes_get_one_line_and_leave_the_page(runs, data, tmp_path):
     shutil.copy(other / "valid.de", other / "test.de")
     cli("train", "demo", "--data", other, "--out", tmp_path / "apart", *TINY, "--max-update", 1)
     assert "another test set" in refusal("report", runs / "flat", tmp_path / "apart", *out)
+    (other / "test.de").unlink()
+    assert "another --split" in refusal("report", tmp_path / "apart", *out)
     assert out[1].read_text() == "earlier\n"

@@ -57,6 +57,28 @@ def test_rho_0_equals_riemannian_adam(data, tmp_path):
     assert largest_difference(weights(tmp_path / "adam"), weights(tmp_path / "sam")) == 0
 
 
+def test_each_ascent_form_has_its_own_default_rho(data, tmp_path):
+    for form, rho in ([], 0.003), (["--rsam-normalize"], 0.05):
+        for name, given in ("default", []), ("given", ["--rho", rho]):
+            flags = "--optimizer", "rsam", "--max-update", 3, "--warmup-updates", 1, *form, *given
+            cli(*training(data, tmp_path / f"{name}{rho}", *flags, recipe="multi30k_euclidean"))
+        assert largest_difference(*map(weights, tmp_path.glob(f"*{rho}"))) == 0
+
+
+def test_sentences_are_read_as_fairseq_reads_them_without_mapping_the_corpus(data):
+    from fairseq.data.indexed_dataset import MMapIndexedDataset
+
+    import hyper_mt.plugin  # noqa: F401
+
+    dataset, stock = (
+        MMapIndexedDataset(str(data / "train.en-de.de")),
+        MMapIndexedDataset.__getitem__,
+    )
+    expected = [stock.__wrapped__(dataset, n).tolist() for n in range(len(dataset))]
+    dataset._bin_buffer = None
+    assert [dataset[n].tolist() for n in range(len(dataset))] == expected
+
+
 def test_the_second_pass_sees_the_same_batches_and_dropout_masks(data, tmp_path):
     for name, rho in ("none", 0), ("tiny", 1e-12), ("real", 0.05):
         cli(
@@ -282,6 +304,7 @@ def test_a_nan_stops_the_run_and_leaves_the_last_checkpoint(data, tmp_path, flag
         ("--rho -1", "0 or more"),
         ("--rsam-ascent-fraction 0", "above 0"),
         ("--lr-scheduler polynomial_decay", "total_num_update"),
+        ("--lr-scheduler cosine --max-update 150", "above --warmup-updates"),
         ("--rho x", "invalid float"),
         ("--lr x", "--lr"),
         ("--adam-betas (0.9,", "betas"),
