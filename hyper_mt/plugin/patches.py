@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import warnings
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +38,16 @@ Stock = Callable[..., Any]
 
 # Without this, no fairseq checkpoint loads under torch's `weights_only` default.
 allow_fairseq_checkpoints()
+
+# fairseq calls hydra and torch in outdated ways, which users can do nothing about.
+for _outdated in (
+    r"hydra\.experimental",
+    r"\s*The version_base parameter",
+    r"(?s).*https://hydra\.cc/docs/.*/upgrades/",
+    r"`torch\.cuda\.amp\.",
+    r"'pin_memory' argument",
+):
+    warnings.filterwarnings("ignore", _outdated, append=True)
 
 
 def _wraps(owner: Any, name: str) -> Callable[[Stock], Stock]:

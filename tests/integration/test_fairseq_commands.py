@@ -51,8 +51,9 @@ def test_the_papers_command_then_validate_and_generate_with_an_ensemble(data, tm
         "--save-dir",
         ".",
         cwd=tmp_path,
-    ).stdout
-    assert "@ 1 updates)" in resumed
+    )
+    assert "Warning" not in resumed.stderr
+    assert "@ 1 updates)" in resumed.stdout
     validated = run(
         "fairseq-validate",
         data,
@@ -66,7 +67,7 @@ def test_the_papers_command_then_validate_and_generate_with_an_ensemble(data, tm
         cwd=tmp_path,
     ).stdout
     assert re.findall(r"nll_loss (\S+)", validated) == re.findall(
-        r"valid.* nll_loss (\S+)", resumed
+        r"valid.* nll_loss (\S+)", resumed.stdout
     )
     generate = (
         "fairseq-generate",
