@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,8 @@ TINY = (
 ).split()
 BATCHES = 10  # in an epoch of the `data` fixture, under TINY
 NO_DROPOUT = "--attention-dropout 0 --embed-dropout 0".split()
+# With the default ε, Adam would blow up rounding errors in gradients that are nearly zero.
+SMOOTH = ["--adam-eps", "1e-3", "--warmup-updates", "10", "--rho", "0.05"]
 # What the `multi30k` recipe changes in the published architecture.
 REWIRED = {"share_all_embeddings": True, "space_only": True, "rotary_positions": True}
 
@@ -68,6 +71,18 @@ def run(*command, check=True, env=None, **options):
     return result
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments):
+    """`hyper-mt` in that many processes, which meet on loopback."""
+    launcher = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks
+    place = "--master-addr", "127.0.0.1", "--master-port", free_port()
+    run(*launcher, *place, "--no-python", "hyper-mt", *arguments, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
 def cli(*arguments):
     """`hyper-mt` in this process. Returns what it printed."""
     code, out, err = _call(arguments)
@@ -99,10 +114,32 @@ def _call(arguments):
     return code, out.buffer.getvalue().decode(), err.getvalue()
 
 
-def training(data, out, *flags, recipe="demo"):
+def training(data, out, *flags, recipe="demo", device="cpu"):
     """The arguments of `hyper-mt` for a few updates of a tiny model."""
     places = "--data", data, "--out", out
-    return ["train", recipe, *places, *TINY, "--cpu", "--disable-validation", *flags]
+    return ["train", recipe, *places, *TINY, *_on(device), "--disable-validation", *flags]
+
+
+def _on(device):
+    return ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
+
+
+def trainer_for(data, tmp_path, *flags, device="cpu"):
+    from fairseq import tasks
+    from fairseq.trainer import Trainer
+
+    from hyper_mt.data.folder import DataFolder
+    from hyper_mt.plugin.training import Training
+    from hyper_mt.runs.recipe import Recipe
+
+    flags = [*TINY, *flags, *_on(device)]
+    cfg = Training.plan(Recipe("demo"), DataFolder.open(data), tmp_path, flags).cfg
+    torch.manual_seed(0)
+    task = tasks.setup_task(cfg.task)
+    trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+    task.load_dataset("train")
+    dataset = task.dataset("train")
+    return trainer, lambda rows: dataset.collater([dataset[i] for i in rows])
 
 
 def weights(run_folder, name="last"):

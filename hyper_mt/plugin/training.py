@@ -26,6 +26,8 @@ from hyper_mt.runs.run import Run
 
 logger = logging.getLogger(__name__)
 
+MAX_LOADERS = 6
+
 
 @dataclass(frozen=True)
 class Training:
@@ -143,6 +145,7 @@ def _worker_flags(
     unset = ["--distributed-world-size", "0", "--update-freq", "0"]
     given, _ = _parse([*unset, *arguments, *flags])
     batches, workers = recipe.batches_per_update, given.distributed_world_size or workers
+    on_gpus = torch.cuda.is_available() and not given.cpu
     if placement := launcher_placement():
         if workers not in (None, placement.world_size):
             raise UserError(
@@ -151,14 +154,13 @@ def _worker_flags(
             )
         workers = placement.world_size
     elif workers is None:
-        gpus = 0 if given.cpu else torch.cuda.device_count()
+        gpus = torch.cuda.device_count() if on_gpus else 0
         workers = max((n for n in range(1, gpus + 1) if batches % n == 0), default=1)
     if workers < 1:
         raise UserError("--workers must be 1 or more")
     chosen = ["--distributed-world-size", str(workers)]
-    if (given.cpu or not torch.cuda.is_available()) and "num-workers" not in recipe.train:
-        # On CPUs a process that loads data only competes for the cores, and takes memory.
-        chosen += ["--num-workers", "0"]
+    if "num-workers" not in recipe.train:
+        chosen += ["--num-workers", str(_loaders(workers) if on_gpus else 0)]
     if given.update_freq != [0]:
         return chosen
     # An update of one batch cannot be shared, so there each worker adds a batch.
@@ -168,6 +170,11 @@ def _worker_flags(
             "choose a divisor, or set --update-freq"
         )
     return [*chosen, "--update-freq", str(max(batches // workers, 1))]
+
+
+def _loaders(workers: int) -> int:
+    """Processes that read batches for each GPU. Beside a CPU they only compete for its cores."""
+    return max(min(torch.get_num_threads() // workers - 1, MAX_LOADERS), 1)
 
 
 def _train_quietly(cfg: Any, command: str) -> None:

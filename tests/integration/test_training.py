@@ -20,35 +20,15 @@ from hyper_mt.runs.recipe import CONFIGS
 from tests.support import (
     BATCHES,
     NO_DROPOUT,
+    SMOOTH,
     TINY,
     cli,
     largest_difference,
     refusal,
+    trainer_for,
     training,
     weights,
 )
-
-# With the default ε, Adam would blow up rounding errors in gradients that are nearly zero.
-SMOOTH = ["--adam-eps", "1e-3", "--warmup-updates", "10", "--rho", "0.05"]
-
-
-def trainer_for(data, tmp_path, *flags):
-    from fairseq import tasks
-    from fairseq.trainer import Trainer
-
-    from hyper_mt.data.folder import DataFolder
-    from hyper_mt.plugin.training import Training
-    from hyper_mt.runs.recipe import Recipe
-
-    cfg = Training.plan(
-        Recipe("demo"), DataFolder.open(data), tmp_path, [*TINY, "--cpu", *flags]
-    ).cfg
-    torch.manual_seed(0)
-    task = tasks.setup_task(cfg.task)
-    trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
-    task.load_dataset("train")
-    dataset = task.dataset("train")
-    return trainer, lambda rows: dataset.collater([dataset[i] for i in rows])
 
 
 def test_rho_0_equals_riemannian_adam(data, tmp_path):
@@ -145,7 +125,7 @@ def test_a_large_batch_is_computed_in_parts(data, tmp_path, monkeypatch):
     assert largest_difference(whole.get_model().state_dict(), split.get_model().state_dict()) < 1e-5
 
 
-@pytest.mark.parametrize("flags", [[], ["--cuda-graphs"], ["--rsam-normalize"]])
+@pytest.mark.parametrize("flags", [[], ["--rsam-normalize"]])
 def test_a_fraction_ascends_on_part_and_descends_on_all(data, tmp_path, flags):
     flags = [*SMOOTH, *NO_DROPOUT, *flags, "--rsam-ascent-fraction", "0.25"]
     (trainer, batch), (plain, _) = (trainer_for(data, tmp_path, *flags) for _ in range(2))
@@ -189,23 +169,6 @@ def test_the_best_recipe_resumes_exactly_and_averages_its_shared_table(data, tmp
     cli("average", tmp_path / "whole")
     first, *others = (w for n, w in weights(tmp_path / "whole", "average").items() if "points" in n)
     assert [torch.equal(first, other) for other in others] == [True, True]
-
-
-def test_bucketed_batches_make_the_same_updates(data, tmp_path, device):
-    for name, flags in ("plain", []), ("graphed", ["--cuda-graphs"]):
-        command = training(
-            data,
-            tmp_path / name,
-            *SMOOTH,
-            *NO_DROPOUT,
-            "--max-update",
-            4,
-            "--update-freq",
-            2,
-            *flags,
-        )
-        cli(*(argument for argument in command if argument != "--cpu" or device == "cpu"))
-    assert largest_difference(weights(tmp_path / "plain"), weights(tmp_path / "graphed")) < 1e-4
 
 
 def test_a_run_that_ends_with_an_epoch_is_saved(data, tmp_path):

@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import socket
 import subprocess
 import time
 
@@ -11,14 +10,15 @@ import pytest
 
 from hyper_mt.runs.checkpoint import load_checkpoint, updates_of
 from tests.support import (
-    BIN,
     ENV,
     NO_DROPOUT,
     TINY,
     cli,
+    free_port,
     largest_difference,
     refusal,
     run,
+    torchrun,
     training,
     weights,
 )
@@ -50,16 +50,7 @@ def test_four_workers_equal_one_that_accumulates(data, tmp_path, form):
 def test_torchrun_resumes_a_run_of_one_worker(data, tmp_path):
     cli(*training(data, tmp_path / "two", *EXACT, "--update-freq", 4, "--max-update", 1))
     command = training(data, tmp_path / "two", *EXACT, "--update-freq", 2, "--max-update", 4)
-    launcher = (
-        "torchrun",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        free_port(),
-    )
-    run(*launcher, "--no-python", BIN / "hyper-mt", *command, env={"GLOO_SOCKET_IFNAME": "lo"})
+    torchrun(2, *command)
     assert largest_difference(weights(tmp_path / "two"), alone(data, tmp_path / "one")) < 1e-5
 
 
@@ -165,8 +156,3 @@ def test_a_killed_run_ends_bit_identical_to_the_unbroken_one(data, tmp_path):
     print(f"{saves_cut} of {KILLS} kills cut a save short")
     for name in "last", "best":
         assert largest_difference(weights(tmp_path / "unbroken", name), weights(out, name)) == 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
