@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import fcntl
+import glob
 import json
 import os
 import shutil
@@ -29,11 +31,11 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     partial = _partial(path)
     try:
-        with partial.open("wb") as file:
+        with partial.open("wb") as file, _held(partial):
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+            partial.replace(path)
     except OSError as error:
         if error.filename in (None, str(partial)):
             error.filename = str(path)
@@ -51,13 +53,14 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial = _partial(path / "content" if path.exists() else path)
     partial.mkdir(parents=True)
     try:
-        yield partial
-        if partial.parent == path:
-            # The manifest, which marks a folder as whole, comes last.
-            for file in sorted(partial.iterdir(), key=lambda file: file.suffix == ".json"):
-                file.replace(path / file.name)
-        else:
-            partial.replace(path)
+        with _held(partial):
+            yield partial
+            if partial.parent == path:
+                # The manifest, which marks a folder as whole, comes last.
+                for file in sorted(partial.iterdir(), key=lambda file: file.suffix == ".json"):
+                    file.replace(path / file.name)
+            else:
+                partial.replace(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -71,7 +74,29 @@ def refuse_existing(path: Path) -> None:
 
 
 def _partial(path: Path) -> Path:
+    """This process's name for `path` until it is whole. Clears away those of killed processes."""
+    for other in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.partial"):
+        with contextlib.suppress(OSError), _held(other) as is_abandoned:
+            if is_abandoned:
+                _remove(other)
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+@contextlib.contextmanager
+def _held(path: Path) -> Iterator[bool]:
+    """A lock that ends with its process. False if it is taken, or the file system has none."""
+    descriptor, is_ours = os.open(path, os.O_RDONLY), False
+    try:
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write_manifest(record: Any, path: Path) -> None:
@@ -104,7 +129,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         with filelock.FileLock(folder / ".lock", timeout=10):
             for partial in folder.glob(".*.partial"):
-                shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+                _remove(partial)
             yield
     except filelock.Timeout:
         raise UserError(

@@ -20,6 +20,7 @@ from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
+from omegaconf import open_dict
 from torch import Tensor
 
 from hyper_mt import capture
@@ -178,6 +179,18 @@ def _resume_on_other_workers(stock: Stock, iterator: Any, state: dict[str, Any])
     """Resuming on more or fewer workers would skip or repeat part of the epoch."""
     batches = state.get("iterations_in_epoch", 0) * state.get("num_shards", iterator.num_shards)
     stock(iterator, {**state, "iterations_in_epoch": batches // iterator.num_shards})
+
+
+@_wraps(checkpoint_utils, "_upgrade_state_dict")
+def _drop_retired_settings(stock: Stock, state: dict[str, Any]) -> dict[str, Any]:
+    """fairseq refuses a checkpoint whose model has a setting that no longer exists."""
+    state = stock(state)
+    model = (state.get("cfg") or {}).get("model")
+    if getattr(model, "_name", None) == "hyper_transformer":
+        with open_dict(model):
+            for name in "no_compile", "cuda_graphs":
+                model.pop(name, None)
+    return state
 
 
 @_wraps(checkpoint_utils, "torch_persistent_save")

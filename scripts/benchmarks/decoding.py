@@ -1,5 +1,6 @@
 """Raw text to raw text: ours, against fairseq's generator and CTranslate2 on a Euclidean model."""
 
+import importlib.util
 import os
 import sys
 import tempfile
@@ -16,27 +17,26 @@ def time_decoding(args):
     lines = list(read_lines(data.path / f"valid.{data.source}"))
     joined = [" ".join(group) for group in chunks(lines, 12)][:32]
     with tempfile.TemporaryDirectory() as converted:
-        Contender(convert, args.euclidean_run, converted).finish()
+        peers = {"fairseq's generator": (build_translator, args.euclidean_run)}
+        if importlib.util.find_spec("ctranslate2"):
+            Contender(convert, args.euclidean_run, converted).finish()
+            peers["CTranslate2"] = build_ctranslate2, converted, args.euclidean_run
+        else:
+            print("CTranslate2 is not installed, and is left out")
         for name, calls, beam in (
             ("beam 4, all at once", [lines], 4),
             ("greedy, all at once", [lines], 1),
             ("beam 4, one at a time", [[line] for line in lines[:200]], 4),
             ("beam 4, lines of 12 sentences", [joined], 4),
         ):
-            contenders = [
-                Contender(build_translator, args.run, calls, beam),
-                Contender(build_translator, args.euclidean_run, calls, beam),
-                Contender(build_ctranslate2, converted, args.euclidean_run, calls, beam),
+            sides = (build_translator, args.run), *peers.values()
+            contenders = [Contender(*side, calls, beam) for side in sides]
+            ours, *others = (sum(map(len, calls)) / time for time, *_ in race(contenders, range(2)))
+            ratios = [
+                f"{ours / rate:.1f} × {peer} ({rate:.0f})"
+                for peer, rate in zip(peers, others, strict=True)
             ]
-            ours, fairseq, peer = (
-                sum(map(len, calls)) / time for time, *_ in race(contenders, range(2))
-            )
-            print(
-                f"{name}: {ours:.0f} lines/s, {ours / fairseq:.1f} × fairseq's generator "
-                f"({fairseq:.0f}), "
-                f"{ours / peer:.1f} × CTranslate2 ({peer:.0f})",
-                flush=True,
-            )
+            print(f"{name}: {ours:.0f} lines/s", *ratios, sep=", ", flush=True)
 
 
 def build_translator(run, calls, beam):

@@ -11,6 +11,8 @@ from tests.support import (
     SMOOTH,
     cli,
     largest_difference,
+    random_batch,
+    small_model,
     torchrun,
     trainer_for,
     training,
@@ -64,6 +66,23 @@ def test_bundles_come_in_few_sizes_with_little_padding():
         assert tokens.numel() <= rows.shape[1] <= tokens.numel() * 17 / 16
         sizes.add(rows.shape[1])
     assert len(sizes) <= 17
+
+
+@on_a_gpu
+def test_no_kernel_is_compiled_again_for_another_shape(device, monkeypatch):
+    model, compiled = small_model(rotary_positions=True).to(device), []
+
+    def run_pass(sentences, length):
+        source, target = (random_batch(sentences, length).to(device) for _ in range(2))
+        model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)[0].backward()
+
+    run_pass(7, 9)
+    monkeypatch.setattr(
+        "triton.knobs.runtime.jit_cache_hook", lambda **k: compiled.append(k["repr"])
+    )
+    for shape in (1, 1), (16, 1), (3, 200), (500, 13), (33, 5):
+        run_pass(*shape)
+    assert compiled == []
 
 
 @on_a_gpu

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -188,3 +189,12 @@ def test_score_gives_sacrebleus_published_values(public_data):
         )
     )
     assert [round(score["bleu"], 2) for score in scores] == list(map(float, expected.values()))
+
+
+def test_loading_a_euclidean_run_leaves_the_programs_logging_alone(data, tmp_path):
+    cli(*training(data, tmp_path, "--max-update", 1, recipe="multi30k_euclidean"))
+    program = (
+        "import logging, sys, hyper_mt; hyper_mt.Translator.load(sys.argv[1]); "
+        "print(logging.root.level, logging.root.handlers)"
+    )
+    assert run(sys.executable, "-c", program, tmp_path).stdout == "30 []\n"

@@ -13,7 +13,7 @@ TABLE_5 = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("column", "name"), enumerate(["iwslt14", "wmt14"]))
+@pytest.mark.parametrize(("column", "name"), [(0, "iwslt14"), (1, "wmt14")])
 def test_table_5(column, name):
     recipe = Recipe(name)
     assert {flag: recipe.train[flag] for flag in TABLE_5} == {
