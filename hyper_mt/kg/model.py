@@ -52,12 +52,12 @@ class GraphModel(nn.Module):
         # The heads' few rows are added straight to the dense gradient from the tails.
         points = functional.embedding(heads, self.points, sparse=heads.is_cpu)
         z = apply_matrices(self.matrices, relations, points)
-        z = z + with_time(self.shifts.index_select(0, relations), 0.0)
+        z = z + with_time(_rows(self.shifts, relations), 0.0)
         return 2 * flip_time(lift(z, z.new_full((), self.settings.max_scale)))
 
     def offsets(self, heads: Tensor) -> Tensor:
         """The part of a score that is the same for every tail: (queries, 1)."""
-        return self.settings.margin + self.head_bias.index_select(0, heads)[:, None]
+        return self.settings.margin + _rows(self.head_bias, heads)[:, None]
 
     def against_all(self, queries: Tensor) -> Tensor:
         """Every entity's score as the tail, less `offsets`: (queries, entities)."""
@@ -91,4 +91,9 @@ def apply_matrices(matrices: Tensor, which: Tensor, x: Tensor) -> Tensor:
     )
     owners = torch.repeat_interleave(blocks)
     grouped = x.new_zeros(len(owners) * size, dim).index_copy(0, places, x).view(-1, size, dim)
-    return (grouped @ matrices.index_select(0, owners).mT).flatten(0, 1).index_select(0, places)
+    return (grouped @ _rows(matrices, owners).mT).flatten(0, 1).index_select(0, places)
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """table[index], in the form whose gradient is summed in a fixed order on this device."""
+    return table.index_select(0, index) if table.is_cpu else table[index]

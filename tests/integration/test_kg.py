@@ -141,6 +141,17 @@ def test_resuming_is_exact_and_only_for_the_same_experiment(trained, tmp_path):
     assert "other data" in refusal(*command, save(tmp_path / "other", test=FACTS[:3]))
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_gpu_learns_and_resumes_exactly(device, tmp_path):
+    data = save(tmp_path / "data")
+    for name, epochs in ("unbroken", 30), ("resumed", 7), ("resumed", 30):
+        flags = "--out", tmp_path / name, "--epochs", epochs, "--batch-size", 100
+        cli("kg", "train", "umls", "--data", data, *flags)
+    first, second = (load_checkpoint(path) for path in tmp_path.glob("*/checkpoint.pt"))
+    assert largest_difference(first["model"], second["model"]) == 0
+    assert first["best_mrr"] > 0.5
+
+
 def test_the_rate_decays_to_the_last_epoch(trained, tmp_path):
     state = train(trained[0] / "data", tmp_path, "--epochs", 4, "--lr", 0.1, "--lr-decay")
     assert state["optimizer"]["param_groups"][0]["lr"] == 0.025
