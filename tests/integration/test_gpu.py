@@ -106,14 +106,6 @@ def test_a_cuda_graph_draws_the_random_numbers_of_its_function(device):
 
 
 @on_a_gpu
-def test_both_passes_of_a_graph_drop_the_same_units(data, tmp_path, device):
-    for name, rho in ("one", 0), ("two", 1e-12):
-        flags = *SMOOTH, "--max-update", 5, "--dropout", 0.3, "--rho", rho
-        cli(*training(data, tmp_path / name, *flags, device=device))
-    assert largest_difference(weights(tmp_path / "one"), weights(tmp_path / "two")) < 1e-5
-
-
-@on_a_gpu
 @pytest.mark.parametrize(
     "flags", [[], ["--no-cuda-graphs"], ["--criterion", "label_smoothed_cross_entropy"]]
 )

@@ -59,23 +59,10 @@ def test_sentences_are_read_as_fairseq_reads_them_without_mapping_the_corpus(dat
     assert [dataset[n].tolist() for n in range(len(dataset))] == expected
 
 
-def test_the_second_pass_sees_the_same_batches_and_dropout_masks(data, tmp_path):
+def test_the_second_pass_sees_the_same_batches_and_dropout_masks(data, tmp_path, device):
     for name, rho in ("none", 0), ("tiny", 1e-12), ("real", 0.05):
-        cli(
-            *training(
-                data,
-                tmp_path / name,
-                *SMOOTH,
-                "--max-update",
-                3,
-                "--update-freq",
-                2,
-                "--dropout",
-                0.3,
-                "--rho",
-                rho,
-            )
-        )
+        flags = "--max-update", 3, "--update-freq", 2, "--dropout", 0.3, "--rho", rho
+        cli(*training(data, tmp_path / name, *SMOOTH, *flags, device=device))
     none, tiny, real = (weights(tmp_path / name) for name in ("none", "tiny", "real"))
     assert largest_difference(none, tiny) < 1e-5 < 1e-3 < largest_difference(none, real)
 
