@@ -117,14 +117,11 @@ def _call(arguments):
 def training(data, out, *flags, recipe="demo", device="cpu"):
     """The arguments of `hyper-mt` for a few updates of a tiny model."""
     places = "--data", data, "--out", out
-    return ["train", recipe, *places, *TINY, *_on(device), "--disable-validation", *flags]
+    where = ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
+    return ["train", recipe, *places, *TINY, *where, "--disable-validation", *flags]
 
 
-def _on(device):
-    return ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
-
-
-def trainer_for(data, tmp_path, *flags, device="cpu"):
+def trainer_for(data, tmp_path, *flags):
     from fairseq import tasks
     from fairseq.trainer import Trainer
 
@@ -132,7 +129,7 @@ def trainer_for(data, tmp_path, *flags, device="cpu"):
     from hyper_mt.plugin.training import Training
     from hyper_mt.runs.recipe import Recipe
 
-    flags = [*TINY, *flags, *_on(device)]
+    flags = [*TINY, "--cpu", *flags]
     cfg = Training.plan(Recipe("demo"), DataFolder.open(data), tmp_path, flags).cfg
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
-from hyper_mt.nn.backend import kernels_for
+from hyper_mt.compilation import compilable
+from hyper_mt.kernels import autograd as kernels
+from hyper_mt.kernels.dispatch import applies_to
 
 # Logits held at once. A CPU's should stay in cache; a GPU wants few, large kernels.
 CHUNK_LOGITS_CPU, CHUNK_LOGITS_GPU = 1 << 22, 1 << 26
@@ -32,9 +33,9 @@ def linear_cross_entropy(
     with torch.autocast(x.device.type, enabled=False):
         normalizer = _LogNormalizer.apply(x, weight, bias, counted, torch.is_grad_enabled())
         x = x * counted[:, None]
-        # On a GPU, only `embedding` sums the gradient of a word's repeats in a fixed order.
-        of_targets = (x * functional.embedding(target, weight)).sum()
-        of_targets += (counted[:, None] * functional.embedding(target, bias[:, None])).sum()
+        of_targets = (x * weight.index_select(0, target)).sum() + counted @ bias.index_select(
+            0, target
+        )
         of_all_words = x.sum(0) @ weight.sum(0) + counted.sum() * bias.sum()
     share = smoothing / (len(weight) - 1)
     expected = (1 - smoothing - share) * of_targets + share * of_all_words
@@ -48,9 +49,10 @@ class _LogNormalizer(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
     ) -> Tensor:
-        kernels = kernels_for(x)
-        compute = kernels.log_normalizer if kernels else _in_chunks
-        total, *gradients = compute(x, weight, bias, counted, with_gradients)
+        if applies_to(x) and counted.all():
+            total, *gradients = kernels.log_normalizer(x, weight, bias, with_gradients)
+        else:
+            total, *gradients = _in_chunks(x, weight, bias, counted, with_gradients)
         ctx.save_for_backward(*gradients)
         return total
 
@@ -68,12 +70,18 @@ def _in_chunks(
     rows = max((CHUNK_LOGITS_CPU if x.is_cpu else CHUNK_LOGITS_GPU) // len(weight), 1)
     for start in range(0, len(x), rows):
         chunk = slice(start, start + rows)
-        logits = torch.addmm(bias, x[chunk], weight.T)
-        normalizers = logits.logsumexp(-1)
-        total += normalizers @ counted[chunk]
+        normalizers, probabilities = _softmax(
+            torch.addmm(bias, x[chunk], weight.T), counted[chunk, None]
+        )
+        total += normalizers.sum()
         if with_gradients:
-            probabilities = (logits - normalizers[:, None]).exp() * counted[chunk, None]
             d_x[chunk] = probabilities @ weight
             d_weight.addmm_(probabilities.T, x[chunk])
             d_bias += probabilities.sum(0)
     return total, d_x, d_weight, d_bias
+
+
+@compilable
+def _softmax(logits: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+    normalizers = logits.logsumexp(-1, keepdim=True)
+    return normalizers * counted, (logits - normalizers).exp() * counted

@@ -27,7 +27,8 @@ class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
     precision: Precision = setting(
         "fp32", "of the layers' matrix products in training; weights and geometry are always fp32"
     )
-    no_cuda_graphs: bool = setting(False, "on a GPU, run batch by batch and kernel by kernel")
+    no_compile: bool = setting(False, "train without torch.compile: slower, but starts at once")
+    cuda_graphs: bool = setting(False, "run each batch as one CUDA graph, padded to a few shapes")
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
 
@@ -79,7 +80,7 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def __init__(self, cfg: Any, encoder: HyperEncoder, decoder: HyperDecoder) -> None:
         super().__init__(encoder, decoder)
         self.precision = str(cfg.precision)
-        self.allows_graphs = not cfg.no_cuda_graphs
+        self.compiles = not cfg.no_compile
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":
