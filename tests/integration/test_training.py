@@ -274,33 +274,29 @@ def test_harmful_flags_are_refused_with_a_remedy(data, tmp_path, flags, remedy):
 
 
 @pytest.mark.parametrize(
-    ("flags", "workers", "accumulated"),
+    ("gpus", "flags", "workers", "accumulated", "loaders"),
     [
-        ("", "1", "4"),
-        ("--workers 2", "2", "2"),
-        ("--workers 4", "4", "1"),
-        ("--workers 3 --update-freq 7", "3", "7"),
+        (0, "", 1, 4, 0),
+        (0, "--workers 2", 2, 2, 0),
+        (0, "--workers 4", 4, 1, 0),
+        (0, "--workers 3 --update-freq 7", 3, 7, 0),
+        (1, "", 1, 4, 6),
+        (3, "--num-workers 1", 2, 2, 1),
+        (8, "", 4, 1, 3),
+        (4, "--cpu", 1, 4, 0),
     ],
 )
-def test_the_update_keeps_its_size(data, tmp_path, flags, workers, accumulated):
-    command = shlex.split(
-        cli(
-            "train",
-            "iwslt14",
-            "--data",
-            data,
-            "--out",
-            tmp_path / "run",
-            "--cpu",
-            "--dry-run",
-            *flags.split(),
-        )
-    )
+def test_the_update_keeps_its_size(
+    data, tmp_path, monkeypatch, gpus, flags, workers, accumulated, loaders
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    places = "--data", data, "--out", tmp_path / "run"
+    command = shlex.split(cli("train", "iwslt14", *places, "--dry-run", *flags.split()))
     last_values = dict(itertools.pairwise(command))
-    assert (last_values["--distributed-world-size"], last_values["--update-freq"]) == (
-        workers,
-        accumulated,
-    )
+    names = "--distributed-world-size", "--update-freq", "--num-workers"
+    assert [int(last_values[name]) for name in names] == [workers, accumulated, loaders]
     assert not (tmp_path / "run").exists()
 
 
