@@ -41,7 +41,8 @@ def compilable(function: Function, unless: Callable[..., bool] | None = None) ->
 
     @functools.cache
     def compiled() -> Callable[..., Any]:
-        return torch.compile(function, dynamic=False, fullgraph=True)
+        # With `fullgraph`, reaching torch's limit on recompilations would end the run.
+        return torch.compile(function, dynamic=False)
 
     @functools.wraps(function)
     def dispatch(*args: Any) -> Any:

@@ -202,3 +202,10 @@ def test_without_a_compiler_marked_functions_run_as_written(monkeypatch, caplog)
             assert was_compiled(torch.zeros(())) == 0
     compilation._has_compiler.cache_clear()
     assert [record.message.count("uncompiled") for record in caplog.records] == [1]
+
+
+def test_too_many_recompilations_do_not_stop_a_run():
+    scale = compilation.compilable(lambda x: 2 * x)
+    with torch._dynamo.config.patch(recompile_limit=1), compilation.enabled():
+        # A size of 1 is compiled on its own.
+        assert [scale(torch.ones(rows, 4)).sum().item() for rows in (3, 1)] == [24, 8]

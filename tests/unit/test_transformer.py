@@ -62,6 +62,7 @@ def test_compiled_bf16_blocks_are_close_to_float64_and_compile_once(device):
         assert 1e-4 < relative_error(found, gradient(exact, *batch)) < 0.05
         graphs.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
     assert 0 < graphs[0] == graphs[-1]
+    assert not torch._dynamo.utils.counters["graph_break"]
 
 
 def test_initialisation():
