@@ -1,4 +1,4 @@
-"""Numbers that the PyTorch definitions and the CPU kernels must agree on."""
+"""Numbers that the PyTorch definitions and the kernels must agree on."""
 
 # Squared lengths below this count as zero. Its inverse, and that of its root, fit float32.
 NEGLIGIBLE = 1e-30

@@ -1,6 +1,5 @@
 """The model that a checkpoint holds, rebuilt without running any code from it."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +26,8 @@ def load_model(run: Run, checkpoint: Path) -> nn.Module:
 
 def _build(run: Run, settings: dict[str, Any], weights: dict[str, Any]) -> nn.Module:
     if settings["_name"] != "hyper_transformer":
-        # Only this needs fairseq, which takes a second to import, and would turn on debug
-        # logging in a program that has no handler.
-        logging.root.addHandler(placeholder := logging.NullHandler())
-        try:
-            from hyper_mt.plugin.stock import StockTransformer
-        finally:
-            logging.root.removeHandler(placeholder)
+        # Only this needs fairseq, which takes a second to import.
+        from hyper_mt.plugin.stock import StockTransformer
 
         return StockTransformer(run, settings, weights)
     vocab_size = len(run.subwords())

@@ -15,7 +15,7 @@ NEEDS = {
     "commands": ["data", "run"],
     "wmt14": ["text"],
 }
-MODULES = {"ascent": "training", "gpu": "training", "wmt14": "commands"}
+MODULES = {"ascent": "training", "wmt14": "commands"}
 
 
 def main():

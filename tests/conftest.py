@@ -10,6 +10,9 @@ import torch
 from hyper_mt.data.synthetic import generate
 from tests.support import cli, write_lines
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 @pytest.fixture(autouse=True)
 def _seeded_and_contained(tmp_path, monkeypatch):
@@ -23,6 +26,21 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     return request.param
+
+
+@pytest.fixture(params=["1 thread", "2 threads", "interpreter", "cuda"])
+def kernel_device(request, monkeypatch):
+    """Each way in which kernels run. Without a GPU, Triton's interpreter runs the GPU's."""
+    if "thread" in request.param:
+        torch.set_num_threads(int(request.param[0]))
+        return "cpu"
+    if torch.cuda.is_available() != (request.param == "cuda"):
+        pytest.skip("the GPU kernels run on a GPU if there is one, and else in the interpreter")
+    if request.param == "cuda":
+        return "cuda"
+    pytest.importorskip("triton", "3.7")  # an older interpreter fails with today's NumPy
+    monkeypatch.setattr("hyper_mt.nn.backend._is_on_suitable_gpu", lambda _: True)
+    return "cpu"
 
 
 @pytest.fixture(scope="session")

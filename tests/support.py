@@ -117,11 +117,14 @@ def _call(arguments):
 def training(data, out, *flags, recipe="demo", device="cpu"):
     """The arguments of `hyper-mt` for a few updates of a tiny model."""
     places = "--data", data, "--out", out
-    where = ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
-    return ["train", recipe, *places, *TINY, *where, "--disable-validation", *flags]
+    return ["train", recipe, *places, *TINY, *_on(device), "--disable-validation", *flags]
 
 
-def trainer_for(data, tmp_path, *flags):
+def _on(device):
+    return ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
+
+
+def trainer_for(data, tmp_path, *flags, device="cpu"):
     from fairseq import tasks
     from fairseq.trainer import Trainer
 
@@ -129,7 +132,7 @@ def trainer_for(data, tmp_path, *flags):
     from hyper_mt.plugin.training import Training
     from hyper_mt.runs.recipe import Recipe
 
-    flags = [*TINY, "--cpu", *flags]
+    flags = [*TINY, *flags, *_on(device)]
     cfg = Training.plan(Recipe("demo"), DataFolder.open(data), tmp_path, flags).cfg
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)

@@ -1,9 +1,6 @@
 """The hyperboloid of curvature −1, as functions over the last dimension.
 
 A point is x = (x₀, x̄) with ⟨x,x⟩ = −1 and x₀ > 0. Its dimension counts the time coordinate x₀.
-
-Coordinates are picked by masks rather than cut out and joined again: the compiler turns that
-into one vectorised loop.
 """
 
 import math

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from hyper_mt.kernels import attention, graph, linear, normalizer, rotary
-from hyper_mt.kernels.dispatch import arrays, use_torch_threads
-from hyper_mt.kernels.simd import LANES, WIDE, Array
+from hyper_mt.kernels.dispatch import Dropout, Sentences, arrays, use_torch_threads
+from hyper_mt.kernels.simd import LANES, WIDE
 
 _NO_ROWS = np.empty((0, 0), np.float32)
 
@@ -38,14 +38,11 @@ class Linear(torch.autograd.Function):
         log_scale: Tensor,
         residual: Tensor | None,
         heads: int,
-        gate: linear.Gate,
+        rectify: bool,
+        dropout: Dropout | None,
     ) -> Tensor:
         x, rows, (outputs, inputs) = x.contiguous(), x.shape[0], weight.shape
-        if x.shape[1] != inputs or (residual is not None and residual.shape != (rows, outputs)):
-            # The kernel would read past the end of an array.
-            raise ValueError(
-                f"a {inputs} → {outputs} layer got an input or a residual of another shape"
-            )
+        gate = _gate(x, rectify, dropout)
         scale = np.exp(log_scale.numpy(force=True)).repeat(heads)
         polar = np.empty((2, rows * len(scale)), np.float32)
         offset = np.zeros(outputs, np.float32) if bias is None else bias.numpy(force=True)
@@ -84,24 +81,23 @@ class Linear(torch.autograd.Function):
         )
         d_offset = torch.from_numpy(d_bias[:, :outputs].sum(0)) if has_bias else None
         d_log_scale = (d_scale[:, : len(scale)].sum(0) * scale).reshape(-1, heads).sum(1)
-        return d_x, d_weight.sum(0), d_offset, torch.from_numpy(d_log_scale), d_residual, None, None
+        gradients = d_x, d_weight.sum(0), d_offset, torch.from_numpy(d_log_scale), d_residual
+        return *gradients, None, None, None
 
 
-class Rotate(torch.autograd.Function):
-    """Rotary positions on rows of queries, keys and values. The gradient is turned back."""
-
-    @staticmethod
-    def forward(ctx: Any, query_key_value: Tensor, turns: Tensor) -> Tensor:
-        ctx.save_for_backward(turns)
-        return _rotated(query_key_value, turns, 1)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None]:
-        return _rotated(d_out, ctx.saved_tensors[0], -1), None
+def _gate(x: Tensor, rectify: bool, dropout: Dropout | None) -> linear.Gate:
+    floor = np.float32(0 if rectify else -np.inf)
+    if dropout is None:
+        keys = (np.zeros(size, np.int32) for size in x.shape)
+        return linear.Gate(floor, np.int32(np.iinfo(np.int32).min), np.float32(1), *keys)
+    threshold, boost, row_keys, column_keys = dropout
+    return linear.Gate(
+        floor, np.int32(threshold), np.float32(boost), *arrays(row_keys, column_keys)
+    )
 
 
-def _rotated(rows: Tensor, turns: Tensor, direction: int) -> Tensor:
+def rotated(rows: Tensor, turns: Tensor, direction: int) -> Tensor:
+    """Direction −1 turns back."""
     out = rows.clone(memory_format=torch.contiguous_format)
     rotary.rotate(*arrays(out, turns), np.float32(direction))
     return out
@@ -116,11 +112,12 @@ class Attention(torch.autograd.Function):
         query: Tensor,
         key_value: Tensor,
         sharpness: Tensor,
-        starts: tuple[Array, Array],
+        sides: tuple[Sentences, Sentences],
         causal: bool,
     ) -> Tensor:
         """`query` is (rows, heads, head_dim) and `key_value` (rows, 2, heads, head_dim)."""
         out, inverse_norms = _empty(*query.shape), _empty(*query.shape[:2])
+        starts = [side.starts.numpy() for side in sides]
         longest_query, longest_key = (int(np.diff(side).max()) for side in starts)
         ctx.scratch_shape = attention.scratch_shape(longest_query, longest_key, query.shape[2])
         ctx.settings = *starts, np.float32(sharpness.item()), causal
@@ -143,9 +140,13 @@ class Attention(torch.autograd.Function):
 
 
 def log_normalizer(
-    x: Tensor, weight: Tensor, bias: Tensor, with_gradients: bool
+    x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
 ) -> tuple[Tensor, ...]:
-    """Σ logsumexp(x·Wᵀ + b), and its gradients with respect to the three."""
+    """Σ logsumexp(x·Wᵀ + b) over counted rows, and its gradients with respect to the three."""
+    if not counted.all():
+        rows = counted.bool()
+        total, d_x, *others = log_normalizer(x[rows], weight, bias, counted[rows], with_gradients)
+        return total, torch.zeros_like(x).index_put_((rows,), d_x), *others
     threads, (words, dim) = use_torch_threads(), weight.shape
     wanted = words if with_gradients else 0
     out, d_x = _empty(len(x)), _empty(*x.shape)

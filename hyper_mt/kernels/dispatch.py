@@ -1,7 +1,7 @@
 """When a kernel may be used, and how it is run on torch's tensors and threads."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import torch
@@ -10,8 +10,24 @@ from torch import Tensor
 from hyper_mt.kernels.simd import Array, kernel
 
 
+class Dropout(NamedTuple):
+    """One draw of `nn.dropout`."""
+
+    threshold: int  # hashes below this are dropped
+    boost: float  # 1/(1 − rate)
+    row_keys: Tensor
+    column_keys: Tensor
+
+
+class Sentences(NamedTuple):
+    """How packed rows fall into sentences."""
+
+    of_rows: Tensor  # (rows,), ascending
+    starts: Tensor  # (sentences + 1,)
+
+
 def applies_to(x: Tensor) -> bool:
-    """Whether the kernels can take over from the PyTorch definitions."""
+    """Whether the Numba kernels can take over from the PyTorch definitions."""
     plain = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
     return plain and x.is_cpu and x.dtype == torch.float32
 

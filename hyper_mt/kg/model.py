@@ -17,6 +17,7 @@ from hyper_mt.kernels import autograd as kernels
 from hyper_mt.kernels.dispatch import applies_to
 from hyper_mt.kg.settings import GraphSettings
 from hyper_mt.nn.lift import lift
+from hyper_mt.nn.lookup import look_up
 
 
 class GraphModel(nn.Module):
@@ -42,22 +43,24 @@ class GraphModel(nn.Module):
                 queries, self.points, self.tail_bias, tails
             )
         else:
-            scores = (functional.embedding(tails, self.points) @ queries[..., None])[
-                ..., 0
-            ] + self.tail_bias[tails]
+            scores = (look_up(self.points, tails) @ queries[..., None])[..., 0]
+            scores = scores + look_up(self.tail_bias, tails)
         return scores + self.offsets(heads)
 
     def queries(self, heads: Tensor, relations: Tensor) -> Tensor:
         """2·flip_time(h′), whose dot product with e_t is 2⟨h′, e_t⟩."""
-        # The heads' few rows are added straight to the dense gradient from the tails.
-        points = functional.embedding(heads, self.points, sparse=heads.is_cpu)
+        if heads.is_cpu:
+            # The heads' few rows are added straight to the dense gradient from the tails.
+            points = functional.embedding(heads, self.points, sparse=True)
+        else:
+            points = look_up(self.points, heads)
         z = apply_matrices(self.matrices, relations, points)
-        z = z + with_time(_rows(self.shifts, relations), 0.0)
+        z = z + with_time(look_up(self.shifts, relations), 0.0)
         return 2 * flip_time(lift(z, z.new_full((), self.settings.max_scale)))
 
     def offsets(self, heads: Tensor) -> Tensor:
         """The part of a score that is the same for every tail: (queries, 1)."""
-        return self.settings.margin + _rows(self.head_bias, heads)[:, None]
+        return self.settings.margin + look_up(self.head_bias, heads)[:, None]
 
     def against_all(self, queries: Tensor) -> Tensor:
         """Every entity's score as the tail, less `offsets`: (queries, entities)."""
@@ -91,9 +94,4 @@ def apply_matrices(matrices: Tensor, which: Tensor, x: Tensor) -> Tensor:
     )
     owners = torch.repeat_interleave(blocks)
     grouped = x.new_zeros(len(owners) * size, dim).index_copy(0, places, x).view(-1, size, dim)
-    return (grouped @ _rows(matrices, owners).mT).flatten(0, 1).index_select(0, places)
-
-
-def _rows(table: Tensor, index: Tensor) -> Tensor:
-    """table[index], in the form whose gradient is summed in a fixed order on this device."""
-    return table.index_select(0, index) if table.is_cpu else table[index]
+    return (grouped @ look_up(matrices, owners).mT).flatten(0, 1).index_select(0, places)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyper_mt import compilation
+from hyper_mt import capture
 from hyper_mt.errors import UserError
 from hyper_mt.files import locked
 from hyper_mt.kernels.graph import skip_answers
@@ -64,7 +64,7 @@ class GraphTrainer:
         if self.settings.lr_decay:
             remaining = 1 - (epoch - 1) / self.settings.epochs
             self.optimizer.param_groups[0]["lr"] = self.settings.lr * remaining
-        with compilation.enabled(self.device != "cpu"):
+        with capture.enabled():
             losses = [
                 self.optimizer.step(functools.partial(self._loss, *batch))
                 for batch in self.batches(epoch)

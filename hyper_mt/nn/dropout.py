@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hyper_mt.constants import HASH_MIXER
+from hyper_mt.kernels.dispatch import Dropout
 
 _INT32 = torch.iinfo(torch.int32)
 
@@ -16,20 +17,16 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     """Zero each element with probability `rate` and scale up the rest."""
     if rate == 0:
         return x
-    rows, columns = draw_keys(x)
+    threshold, boost, rows, columns = draw_dropout(x, rate)
     bits = (rows[..., None] ^ columns) * HASH_MIXER
     bits = (bits ^ (bits >> 15)) * (columns | 1)
-    return torch.where(bits < threshold(rate), 0.0, x * (1 / (1 - rate)))
+    return torch.where(bits < threshold, 0.0, x * boost)
 
 
-def draw_keys(x: Tensor) -> list[Tensor]:
+def draw_dropout(x: Tensor, rate: float) -> Dropout:
     """A random int32 for each row of x, and one for each column."""
-    shapes = x.shape[:-1], x.shape[-1:]
-    return [
-        torch.randint(_INT32.min, _INT32.max, s, dtype=torch.int32, device=x.device) for s in shapes
-    ]
-
-
-def threshold(rate: float) -> int:
-    """The int32 below which that share of hashes falls."""
-    return _INT32.min + int(rate * 2**32)
+    keys = (
+        torch.randint(_INT32.min, _INT32.max, shape, dtype=torch.int32, device=x.device)
+        for shape in (x.shape[:-1], x.shape[-1:])
+    )
+    return Dropout(_INT32.min + int(rate * 2**32), 1 / (1 - rate), *keys)

@@ -3,11 +3,11 @@
 import geoopt
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import random_points
 from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.nn.linear import LorentzLinear
+from hyper_mt.nn.lookup import look_up
 
 POSITION_DEVIATION = 0.02
 
@@ -26,7 +26,4 @@ class LorentzEmbedding(nn.Module):
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """Two integer tensors of one shape (...) → (..., dim)."""
-        return self.linear(
-            functional.embedding(tokens, self.points),
-            functional.embedding(positions, self.positions),
-        )
+        return self.linear(look_up(self.points, tokens), look_up(self.positions, positions))

@@ -11,14 +11,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import centroid, flip_time
-from hyper_mt.kernels import autograd as kernels
-from hyper_mt.kernels.dispatch import applies_to
+from hyper_mt.kernels.dispatch import Sentences
+from hyper_mt.nn.backend import kernels_for
 
 
 class Padded(NamedTuple):
     """(batch, length, ...), padding included: for any device and precision."""
 
     is_token: Tensor  # (batch, length)
+
+    def positions(self) -> Tensor:
+        """Counted from each sentence's first token, whichever side is padded."""
+        return (self.is_token.cumsum(1) - 1).clamp_min(0)
 
     def arrange(self, batch: Tensor) -> Tensor:
         return batch
@@ -35,6 +39,7 @@ class Padded(NamedTuple):
             query: (batch, queries, heads, head_dim), and so is the result.
             key_value: (batch, keys, 2, heads, head_dim).
         """
+        assert isinstance(keys, Padded)
         visible = keys.is_token[:, None, None, :]
         if causal:
             # The queries are the last positions: earlier keys come from the decoder's cache.
@@ -49,12 +54,36 @@ class Padded(NamedTuple):
 
 
 class Packed:
-    """(rows, ...), sentence after sentence without padding: for the CPU kernels."""
+    """(rows, ...), sentence after sentence without padding: for the kernels.
+
+    Args:
+        of_rows: the sentence of each row, ascending and below `count`.
+    """
+
+    def __init__(self, of_rows: Tensor, count: int) -> None:
+        numbers = torch.arange(count + 1, dtype=of_rows.dtype, device=of_rows.device)
+        self.sentences = Sentences(of_rows, torch.searchsorted(of_rows, numbers))
+
+    def positions(self) -> Tensor:
+        of_rows, starts = self.sentences
+        return torch.arange(len(of_rows), device=of_rows.device) - starts.index_select(0, of_rows)
+
+    def attend(
+        self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool
+    ) -> Tensor:
+        """`Padded.attend`, with one dimension of rows in place of batch and length."""
+        assert isinstance(keys, Packed)
+        sides = self.sentences, keys.sentences
+        return kernels_for(query).Attention.apply(query, key_value, sharpness, sides, causal)
+
+
+class PackedBatch(Packed):
+    """The tokens of a padded batch, packed."""
 
     def __init__(self, is_token: Tensor) -> None:
         self.is_token = is_token
         self.places = is_token.flatten().nonzero()[:, 0]
-        self.starts = functional.pad(is_token.sum(1).cumsum(0), (1, 0)).numpy()
+        super().__init__(self.places // is_token.shape[1], len(is_token))
 
     def arrange(self, batch: Tensor) -> Tensor:
         return batch.flatten(0, 1).index_select(0, self.places)
@@ -64,18 +93,10 @@ class Packed:
         batch = rows.new_zeros(self.is_token.numel(), rows.shape[1])
         return batch.index_copy_(0, self.places, rows).unflatten(0, self.is_token.shape)
 
-    def attend(
-        self, query: Tensor, key_value: Tensor, keys: "Layout", sharpness: Tensor, causal: bool
-    ) -> Tensor:
-        """`Padded.attend`, with one dimension of rows in place of batch and length."""
-        assert isinstance(keys, Packed)
-        starts = self.starts, keys.starts
-        return kernels.Attention.apply(query, key_value, sharpness, starts, causal)
-
 
 Layout = Padded | Packed
 
 
-def choose_layout(is_token: Tensor, weight: Tensor) -> Layout:
+def choose_layout(is_token: Tensor, weight: Tensor) -> Padded | PackedBatch:
     """The fastest layout for a model that has weights like this one."""
-    return Packed(is_token) if applies_to(weight) else Padded(is_token)
+    return PackedBatch(is_token) if kernels_for(weight) else Padded(is_token)

@@ -32,7 +32,7 @@ def _polar(z: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Te
 
 
 class _Lift(torch.autograd.Function):
-    """The derivative in closed form: it keeps only z, and compiles to a single loop."""
+    """The derivative in closed form, which keeps only z."""
 
     @staticmethod
     def forward(ctx: Any, z: Tensor, scale: Tensor) -> Tensor:

@@ -1,15 +1,14 @@
 """The linear layer of a fully hyperbolic network."""
 
-import numpy as np
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import axis
-from hyper_mt.kernels import autograd as kernels
-from hyper_mt.kernels.dispatch import applies_to
-from hyper_mt.kernels.linear import Gate
-from hyper_mt.nn.dropout import draw_keys, dropout, threshold
+from hyper_mt.nn.backend import kernels_for
+from hyper_mt.nn.dropout import draw_dropout, dropout
 from hyper_mt.nn.lift import lift
 
 INITIAL_WEIGHT = 0.02
@@ -62,8 +61,8 @@ class LorentzLinear(nn.Module):
         rate = self.dropout if self.training else 0.0
         if self.space_only and residual is not None:
             residual = residual * (~axis(residual, 0)).to(residual.dtype)
-        if applies_to(self.weight) and x.dim() > 1:
-            return self._by_kernel(x, residual, rate)
+        if (kernels := kernels_for(self.weight)) and x.dim() > 1:
+            return self._by_kernel(kernels, x, residual, rate)
         # Autocast may round this product, but nothing after it.
         z = functional.linear(dropout(x.relu() if self.rectify else x, rate), self.matrix())
         z = z.to(self.weight.dtype)
@@ -81,15 +80,17 @@ class LorentzLinear(nn.Module):
         """`lift`'s scale for each point of the output."""
         return self.log_scale.exp()[:, None].expand(-1, self.heads).flatten()
 
-    def _by_kernel(self, x: Tensor, residual: Tensor | None, rate: float) -> Tensor:
+    def _by_kernel(self, kernels: Any, x: Tensor, residual: Tensor | None, rate: float) -> Tensor:
         if x.dim() > 2:
             residual = None if residual is None else residual.flatten(0, -2)
-            return self._by_kernel(x.flatten(0, -2), residual, rate).unflatten(0, x.shape[:-1])
-        if rate:
-            keys = [key.numpy() for key in draw_keys(x)]
-        else:
-            keys = [np.zeros(size, np.int32) for size in x.shape]
-        floor = np.float32(0 if self.rectify else -np.inf)
-        gate = Gate(floor, np.int32(threshold(rate)), np.float32(1 / (1 - rate)), *keys)
+            rows = self._by_kernel(kernels, x.flatten(0, -2), residual, rate)
+            return rows.unflatten(0, x.shape[:-1])
+        outputs, inputs = self.weight.shape
+        if x.shape[1] != inputs or (residual is not None and residual.shape != (len(x), outputs)):
+            # The kernel would read past the end of an array.
+            raise ValueError(
+                f"a {inputs} → {outputs} layer got an input or a residual of another shape"
+            )
         parameters = self.matrix(), self.bias, self.log_scale
-        return kernels.Linear.apply(x, *parameters, residual, self.heads, gate)
+        gate = self.rectify, draw_dropout(x, rate) if rate else None
+        return kernels.Linear.apply(x, *parameters, residual, self.heads, *gate)

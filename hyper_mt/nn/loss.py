@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from hyper_mt.compilation import compilable
-from hyper_mt.kernels import autograd as kernels
-from hyper_mt.kernels.dispatch import applies_to
+from hyper_mt.nn.backend import has_gpu_kernels, kernels_for
+from hyper_mt.nn.lookup import look_up
 
 # Logits held at once. A CPU's should stay in cache; a GPU wants few, large kernels.
 CHUNK_LOGITS_CPU, CHUNK_LOGITS_GPU = 1 << 22, 1 << 26
+# The GPU kernel holds whole rows in registers. On wider ones, chunks are faster.
+WIDEST_FOR_GPU_KERNEL = 64
 
 
 def linear_cross_entropy(
@@ -33,9 +34,7 @@ def linear_cross_entropy(
     with torch.autocast(x.device.type, enabled=False):
         normalizer = _LogNormalizer.apply(x, weight, bias, counted, torch.is_grad_enabled())
         x = x * counted[:, None]
-        of_targets = (x * weight.index_select(0, target)).sum() + counted @ bias.index_select(
-            0, target
-        )
+        of_targets = (x * look_up(weight, target)).sum() + counted @ look_up(bias, target)
         of_all_words = x.sum(0) @ weight.sum(0) + counted.sum() * bias.sum()
     share = smoothing / (len(weight) - 1)
     expected = (1 - smoothing - share) * of_targets + share * of_all_words
@@ -49,10 +48,12 @@ class _LogNormalizer(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
     ) -> Tensor:
-        if applies_to(x) and counted.all():
-            total, *gradients = kernels.log_normalizer(x, weight, bias, with_gradients)
-        else:
-            total, *gradients = _in_chunks(x, weight, bias, counted, with_gradients)
+        kernels, is_too_wide = (
+            kernels_for(x),
+            has_gpu_kernels(x) and x.shape[1] > WIDEST_FOR_GPU_KERNEL,
+        )
+        compute = kernels.log_normalizer if kernels and not is_too_wide else _in_chunks
+        total, *gradients = compute(x, weight, bias, counted, with_gradients)
         ctx.save_for_backward(*gradients)
         return total
 
@@ -70,18 +71,12 @@ def _in_chunks(
     rows = max((CHUNK_LOGITS_CPU if x.is_cpu else CHUNK_LOGITS_GPU) // len(weight), 1)
     for start in range(0, len(x), rows):
         chunk = slice(start, start + rows)
-        normalizers, probabilities = _softmax(
-            torch.addmm(bias, x[chunk], weight.T), counted[chunk, None]
-        )
-        total += normalizers.sum()
+        logits = torch.addmm(bias, x[chunk], weight.T)
+        probabilities = logits.softmax(-1)
+        # logsumexp = logit − log(probability), for any word. The likeliest cannot underflow.
+        total += (logits.amax(-1) - probabilities.amax(-1).log()) @ counted[chunk]
         if with_gradients:
-            d_x[chunk] = probabilities @ weight
-            d_weight.addmm_(probabilities.T, x[chunk])
-            d_bias += probabilities.sum(0)
+            d_x[chunk] = probabilities @ weight * counted[chunk, None]
+            d_weight.addmm_(probabilities.T, x[chunk] * counted[chunk, None])
+            d_bias += counted[chunk] @ probabilities
     return total, d_x, d_weight, d_bias
-
-
-@compilable
-def _softmax(logits: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    normalizers = logits.logsumexp(-1, keepdim=True)
-    return normalizers * counted, (logits - normalizers).exp() * counted

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.adam import adam as euclidean_adam
 from torch.optim.optimizer import ParamsT
 
-from hyper_mt.compilation import compilable
+from hyper_mt.capture import capturable
 from hyper_mt.geometry.manifold import manifold_of
 from hyper_mt.kernels import points as kernels
 
@@ -71,7 +71,7 @@ class RiemannianAdam(torch.optim.Optimizer):
         step, (beta1, beta2) = state["step"].double(), group["betas"]
         step_size = group["lr"] * group["point_lr_scale"] / (1 - beta1**step)
         tables = points.detach(), points.grad, state["exp_avg"], state["exp_avg_sq"]
-        # Tensors, so that their changing values are not compiled in.
+        # Tensors, so that their changing values are not fixed in a CUDA graph.
         schedule = step_size.to(points.dtype), (1 - beta2**step).to(points.dtype)
         constants = beta1, beta2, group["eps"]
         if kernels.applies_to(manifold, points):
@@ -114,7 +114,7 @@ def _initial_state(parameter: Tensor, manifold: geoopt.Manifold | None) -> dict[
     return {"step": step, "exp_avg": zeros, "exp_avg_sq": torch.zeros_like(squares)}
 
 
-@compilable
+@capturable
 def _geodesic_step(
     manifold: geoopt.Manifold,
     tables: tuple[Tensor, Tensor, Tensor, Tensor],

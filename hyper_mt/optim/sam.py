@@ -20,7 +20,7 @@ from geoopt.optim.mixin import OptimMixin
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
-from hyper_mt.compilation import compilable
+from hyper_mt.capture import capturable
 from hyper_mt.geometry.lorentz import flip_time
 from hyper_mt.geometry.manifold import manifold_of
 from hyper_mt.kernels import points as kernels
@@ -158,12 +158,12 @@ def _squared_norm(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor) -
     return squares.sum().clamp_min(0)
 
 
-@compilable
+@capturable
 def _climb(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor, rho: Tensor) -> Tensor:
     return manifold.retr(points, rho * manifold.egrad2rgrad(points, gradient))
 
 
-@compilable
+@capturable
 def _carry_back(
     manifold: geoopt.Manifold, uphill: Tensor, points: Tensor, gradient: Tensor
 ) -> Tensor:

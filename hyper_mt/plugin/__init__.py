@@ -1,5 +1,14 @@
 """The only code that imports fairseq. Importing it registers our parts there."""
 
-from hyper_mt.plugin import criterion, model, optimizer, patches, schedule
+import logging
+
+# Importing fairseq turns on debug logging in a program that has no handler. Where that has
+# happened already, Numba would log megabytes for each kernel that it compiles.
+logging.getLogger("numba").setLevel(logging.INFO)
+logging.root.addHandler(_placeholder := logging.NullHandler())
+try:
+    from hyper_mt.plugin import criterion, model, optimizer, patches, schedule
+finally:
+    logging.root.removeHandler(_placeholder)
 
 __all__ = ["criterion", "model", "optimizer", "patches", "schedule"]

@@ -1,41 +1,98 @@
-"""Cutting and padding fairseq's batches."""
+"""Cutting and joining fairseq's batches."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from hyper_mt.errors import UserError
 
 Sample = dict[str, Any]
-Batch = tuple[Tensor, Tensor, Tensor]  # source, previous target tokens, target
 
 # A CPU is no faster on more tokens at once, and their activations are most of its memory.
 CPU_TOKENS = 5120
 _PLAIN_KEYS = {"id", "nsentences", "ntokens", "net_input", "target"}
 
 
+class Bundle:
+    """Batches that run as one. Being no dict, it is left on the CPU by fairseq's trainer."""
+
+    def __init__(self, samples: list[Sample], pad: int) -> None:
+        self.samples, self.pad = samples, pad
+
+    def as_sample(self) -> Sample:
+        sizes = {name: sum(s[name] for s in self.samples) for name in ("ntokens", "nsentences")}
+        return {"bundle": self, **sizes}
+
+    @functools.cached_property
+    def rows(self) -> Tensor:
+        """(5, rows): source, previous and target tokens, then each side's sentence numbers.
+
+        A CUDA graph is bound to its shapes, so padding tokens, each a sentence of its own, bring
+        the rows to one of 16 sizes in each doubling.
+        """
+        inputs = [sample["net_input"] for sample in self.samples]
+        source, source_lengths = self._pack([part["src_tokens"] for part in inputs])
+        previous, _ = self._pack([part["prev_output_tokens"] for part in inputs])
+        target, target_lengths = self._pack([sample["target"] for sample in self.samples])
+        size = max(len(source), len(target))
+        size += -size % (1 << max(size.bit_length() - 5, 7))
+        rows = np.full((5, size), self.pad, np.int32)
+        for row, tokens in zip(rows[:3], (source, previous, target), strict=True):
+            row[: len(tokens)] = tokens
+        for row, lengths in zip(rows[3:], (source_lengths, target_lengths), strict=True):
+            lengths = np.append(lengths, np.ones(size - lengths.sum(), lengths.dtype))
+            row[:] = np.arange(len(lengths)).repeat(lengths)
+        return torch.from_numpy(rows)
+
+    def _pack(self, batches: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        """All tokens but padding, and the length of each sentence."""
+        arrays = [batch.numpy() for batch in batches]
+        tokens = np.concatenate([array[array != self.pad] for array in arrays])
+        return tokens, np.concatenate([(array != self.pad).sum(1) for array in arrays])
+
+
+def join_batches(samples: list[Sample], pad: int, max_tokens: float) -> list[Sample]:
+    """Bundles of at most that many tokens, or of one batch. Unusual batches stay as they are."""
+    if not all(map(_is_plain, samples)):
+        return samples
+    size = max(int(min(max_tokens / max(map(_padded_tokens, samples)), len(samples))), 1)
+    starts = range(0, len(samples), size)
+    return [Bundle(samples[start : start + size], pad).as_sample() for start in starts]
+
+
 def split_batch(sample: Sample, pad: int) -> Iterator[Sample]:
     """Parts of about CPU_TOKENS at most, whose gradients add up to the batch's."""
-    if not sample or sample.keys() != _PLAIN_KEYS:
+    if not _is_plain(sample):
         yield sample
         return
-    tokens = max(sample["target"].numel(), sample["net_input"]["src_tokens"].numel())
-    for rows in torch.arange(sample["nsentences"]).chunk(-(-tokens // CPU_TOKENS)):
+    for rows in torch.arange(sample["nsentences"]).chunk(-(-_padded_tokens(sample) // CPU_TOKENS)):
         yield _take(sample, rows, pad)
 
 
 def draw_part(sample: Sample, fraction: float, pad: int) -> Sample:
     """That fraction of the sentences, rounded up, at random."""
-    if sample.keys() != _PLAIN_KEYS:
+    if "bundle" in sample:
+        parts = [draw_part(batch, fraction, pad) for batch in sample["bundle"].samples]
+        return Bundle(parts, pad).as_sample()
+    if not _is_plain(sample):
         raise UserError(
             "--rsam-ascent-fraction works on plain translation batches only: leave it out"
         )
     sentences = sample["nsentences"]
     return _take(sample, torch.randperm(sentences)[: math.ceil(fraction * sentences)], pad)
+
+
+def _is_plain(sample: Sample | None) -> bool:
+    return sample is not None and len(sample) > 0 and sample.keys() == _PLAIN_KEYS
+
+
+def _padded_tokens(sample: Sample) -> int:
+    return max(sample["target"].numel(), sample["net_input"]["src_tokens"].numel())
 
 
 def _take(sample: Sample, rows: Tensor, pad: int) -> Sample:
@@ -47,23 +104,3 @@ def _take(sample: Sample, rows: Tensor, pad: int) -> Sample:
         "net_input": {name: value[rows] for name, value in sample["net_input"].items()},
         "target": target,
     }
-
-
-def pad_to_bucket(sample: Sample, pad: int) -> Batch:
-    """One of a few shapes. Added rows repeat the last sentence, but their targets do not count."""
-    sentences, inputs = sample["nsentences"], sample["net_input"]
-    rows = torch.arange(_round_up(sentences), device=sample["target"].device).clamp_max(
-        sentences - 1
-    )
-    source, previous, target = (
-        functional.pad(tokens, (0, _round_up(tokens.shape[1]) - tokens.shape[1]), value=pad)[rows]
-        for tokens in (inputs["src_tokens"], inputs["prev_output_tokens"], sample["target"])
-    )
-    target[sentences:] = pad
-    return source, previous, target
-
-
-def _round_up(size: int) -> int:
-    """The next multiple of 8, or of an eighth of the next power of two if that is more."""
-    step = 1 << max(size.bit_length() - 3, 3)
-    return -(-size // step) * step

@@ -1,32 +1,49 @@
-"""`--cuda-graphs`: a batch's whole forward and backward pass as one launch.
-
-A graph is bound to its shapes, so batches are padded to a few sizes. Off the GPU, the same
-padded batches are computed directly.
-"""
+"""On a GPU, an update's batches run as one, packed without padding, in one CUDA graph."""
 
 from typing import Any
 
 import torch
+from fairseq.tasks import FairseqTask
 from torch import Tensor
 
-from hyper_mt.plugin.batches import Batch, pad_to_bucket
+from hyper_mt.capture import capturable
+from hyper_mt.nn.backend import has_gpu_kernels
+from hyper_mt.nn.layout import Packed
+from hyper_mt.nn.linear import LorentzLinear
+from hyper_mt.plugin.batches import Sample
+from hyper_mt.plugin.criterion import FusedCriterion
 from hyper_mt.plugin.model import HyperTransformer
+
+# Batches are joined only while their activations stay within this share of the GPU's memory.
+MEMORY_SHARE = 1 / 8
+
+
+def can_run_as_graphs(trainer: Any) -> bool:
+    """Not for a subclass of the model, the criterion or the task's step: it would be bypassed."""
+    model = trainer.get_model()
+    return (
+        type(model) is HyperTransformer
+        and type(trainer.get_criterion()) is FusedCriterion
+        and type(trainer.task).train_step is FairseqTask.train_step
+        and model.allows_graphs
+        and has_gpu_kernels(model.decoder.stack.output.bias)
+    )
 
 
 class GraphedSteps:
-    """Stands in for the task's `train_step` under the fused criterion."""
+    """Stands in for the task's `train_step` and the fused criterion, on bundles of batches."""
 
     def __init__(self, model: HyperTransformer, criterion: Any) -> None:
         self.model, self.criterion = model, criterion
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self.graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
+        self.device = self.parameters[0].device
+        self.max_tokens = _tokens_that_fit(model, self.device)
+        self.compute = capturable(self._compute)
 
-    def __call__(self, sample: dict[str, Any], weight: float) -> tuple[Tensor, int, dict[str, Any]]:
-        """Adds `weight` times the batch's gradient to the parameters' own."""
-        self.model.train()
-        batch = pad_to_bucket(sample, self.criterion.padding_idx)
-        result = self._replay(batch) if batch[0].is_cuda else self._compute(batch)
-        loss, nll = result[:2].clone()
+    def __call__(self, sample: Sample, weight: float) -> tuple[Tensor, int, dict[str, Any]]:
+        """Adds `weight` times the bundle's gradient to the parameters' own."""
+        result = self.compute(sample["bundle"].rows.to(self.device, non_blocking=True))
+        loss, nll = result[:2]
         flat = (weight * result[2:]).split([p.numel() for p in self.parameters])
         gradients = [part.view_as(p) for part, p in zip(flat, self.parameters, strict=True)]
         if earlier := [p.grad for p in self.parameters if p.grad is not None]:
@@ -37,31 +54,26 @@ class GraphedSteps:
         size = counts["nsentences" if self.criterion.sentence_avg else "ntokens"]
         return weight * loss, size, {"loss": loss, "nll_loss": nll, **counts, "sample_size": size}
 
-    def _compute(self, batch: Batch) -> Tensor:
+    def _compute(self, rows: Tensor) -> Tensor:
         """The loss, the negative log-likelihood and all gradients, in one vector."""
-        source, previous, target = batch
-        points, _ = self.model(source, None, previous, features_only=True)
-        loss, nll = self.model.loss(points, target, self.criterion.eps)
+        source, previous, target, *sentences = rows
+        sources, targets = (Packed(side, len(side)) for side in sentences)
+        encoder, decoder = self.model.encoder.stack, self.model.decoder.stack
+        with self.model.autocast():
+            memory = encoder.run_layers(source, sources.positions(), sources)
+            points = decoder.run_layers(
+                previous, targets.positions(), targets, memory, sources, None
+            )
+            loss, nll = decoder.output.loss(points, target, decoder.pad, self.criterion.eps)
         gradients = torch.autograd.grad(loss, self.parameters)
         return torch.cat([part.detach().flatten() for part in (loss, nll, *gradients)])
 
-    def _replay(self, batch: Batch) -> Tensor:
-        shapes = tuple(tokens.shape for tokens in batch)
-        if shapes not in self.graphs:
-            self._capture(batch, shapes)
-        graph, inputs, output = self.graphs[shapes]
-        torch._foreach_copy_(inputs, batch)
-        graph.replay()
-        return output
 
-    def _capture(self, batch: Batch, shapes: tuple[torch.Size, ...]) -> None:
-        graph = torch.cuda.CUDAGraph()
-        # One graph runs at a time and its output is copied at once, so all can share memory.
-        pool = next((other.pool() for other, _, _ in self.graphs.values()), None)
-        # A trial run compiles what is needed. Neither it nor the capture may use up random
-        # numbers, or SAM's two passes would see different dropout masks.
-        with torch.random.fork_rng(devices=[batch[0].device]):
-            self._compute(batch)
-            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
-                output = self._compute(batch)
-        self.graphs[shapes] = graph, batch, output
+def _tokens_that_fit(model: HyperTransformer, device: torch.device) -> float:
+    if device.type != "cuda":
+        return torch.inf
+    outputs = sum(
+        len(layer.weight) for layer in model.modules() if isinstance(layer, LorentzLinear)
+    )
+    # Four bytes for each output of a linear layer, and at most as much again for the rest.
+    return MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory / (8 * outputs)

@@ -13,10 +13,6 @@ def uses_plugin(cfg: Any) -> bool:
     return _is_hyperbolic(cfg) or _is_riemannian(cfg) or _name(cfg.criterion) == FUSED_CRITERION
 
 
-def uses_graphs(cfg: Any) -> bool:
-    return _is_hyperbolic(cfg) and getattr(cfg.model, "cuda_graphs", False)
-
-
 def check_training_flags(cfg: Any) -> None:
     if _name(cfg.criterion) == FUSED_CRITERION and not _is_fusable(cfg):
         raise UserError(
@@ -27,8 +23,6 @@ def check_training_flags(cfg: Any) -> None:
     is_one_cosine = _name(schedule) == "cosine" and schedule.lr_period_updates <= 0
     if is_one_cosine and cfg.optimization.max_update in (0, schedule.warmup_updates):
         raise UserError("a cosine needs time to fall: set --max-update above --warmup-updates")
-    if uses_graphs(cfg) and _name(cfg.criterion) != FUSED_CRITERION:
-        raise UserError(f"--cuda-graphs needs --criterion {FUSED_CRITERION}")
     if not (_is_hyperbolic(cfg) or _is_riemannian(cfg)):
         return
     if not _is_riemannian(cfg):

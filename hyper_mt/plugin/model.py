@@ -27,8 +27,7 @@ class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
     precision: Precision = setting(
         "fp32", "of the layers' matrix products in training; weights and geometry are always fp32"
     )
-    no_compile: bool = setting(False, "train without torch.compile: slower, but starts at once")
-    cuda_graphs: bool = setting(False, "run each batch as one CUDA graph, padded to a few shapes")
+    no_cuda_graphs: bool = setting(False, "on a GPU, run batch by batch and kernel by kernel")
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
 
@@ -80,7 +79,7 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def __init__(self, cfg: Any, encoder: HyperEncoder, decoder: HyperDecoder) -> None:
         super().__init__(encoder, decoder)
         self.precision = str(cfg.precision)
-        self.compiles = not cfg.no_compile
+        self.allows_graphs = not cfg.no_cuda_graphs
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":

@@ -28,7 +28,7 @@ def run_batch(
     """`FairseqTask.train_step`. If SAM ascends on a part, that is scaled up to the whole batch."""
 
     def step(batch: Sample, weight: float) -> Step:
-        if hasattr(task, "graphed_steps"):
+        if "bundle" in batch:
             return task.graphed_steps(batch, 0 if ignore_grad else weight)
         weighted = criterion if weight == 1 else _weighted(criterion, weight)
         return stock_step(task, batch, model, weighted, optimizer, update_num, ignore_grad)

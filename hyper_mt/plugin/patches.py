@@ -20,14 +20,15 @@ from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
+from omegaconf import open_dict
 from torch import Tensor
 
-from hyper_mt import compilation
+from hyper_mt import capture
 from hyper_mt.memory import reuse_freed_memory
 from hyper_mt.plugin import passes
-from hyper_mt.plugin.batches import split_batch
-from hyper_mt.plugin.graphs import GraphedSteps
-from hyper_mt.plugin.guards import check_training_flags, uses_graphs, uses_plugin
+from hyper_mt.plugin.batches import join_batches, split_batch
+from hyper_mt.plugin.graphs import GraphedSteps, can_run_as_graphs
+from hyper_mt.plugin.guards import check_training_flags, uses_plugin
 from hyper_mt.plugin.launch import launch
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
@@ -86,7 +87,7 @@ def _set_up(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> 
     if uses_plugin(cfg):
         reuse_freed_memory()
     stock(trainer, cfg, *args, **kwargs)
-    if uses_graphs(cfg):
+    if can_run_as_graphs(trainer):
         # pytorch_ddp reduces from hooks in the backward pass, which a graph does not run.
         cfg.distributed_training.ddp_backend = "legacy_ddp"
         trainer.task.graphed_steps = GraphedSteps(trainer.get_model(), trainer.get_criterion())
@@ -94,22 +95,26 @@ def _set_up(stock: Stock, trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> 
 
 @_wraps(FairseqTask, "train_step")
 def _run_batch(stock: Stock, *args: Any, **kwargs: Any) -> Any:
-    """--cuda-graphs runs a batch as one launch, and --rsam-ascent-fraction takes part of it."""
+    """A bundle of batches runs as one graph, and --rsam-ascent-fraction takes part of a batch."""
     return passes.run_batch(stock, *args, **kwargs)
 
 
 @_wraps(Trainer, "train_step")
 def _train_step(stock: Stock, trainer: Any, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
-    """Give SAM a way to run the update's batches again, and compile what is marked for it."""
+    """Give SAM a way to run the update's batches again, and size them for the device."""
     # At an epoch's ragged end, a worker with [real, dummy] would keep its gradient but lose its
     # token count. A dummy batch is needed only by a worker that has nothing else.
     samples = [sample for sample in samples if sample] or samples[:1]
-    if isinstance(trainer.get_model(), HyperTransformer) and not trainer.cuda:
-        pad = trainer.get_criterion().padding_idx
+    model = trainer.get_model()
+    if hasattr(trainer.task, "graphed_steps"):
+        pad, limit = model.decoder.stack.pad, trainer.task.graphed_steps.max_tokens
+        samples = join_batches(samples, pad, limit)
+    elif isinstance(model, HyperTransformer) and not trainer.cuda:
+        pad = model.decoder.stack.pad
         samples = [part for sample in samples for part in split_batch(sample, pad)]
     if isinstance(trainer.optimizer, FairseqRiemannianSAM):
         trainer.optimizer.replay = functools.partial(passes.replay, trainer, samples)
-    with compilation.enabled(getattr(trainer.get_model(), "compiles", False)):
+    with capture.enabled(getattr(model, "allows_graphs", False)):
         return stock(trainer, samples, *args, **kwargs)
 
 
@@ -174,6 +179,18 @@ def _resume_on_other_workers(stock: Stock, iterator: Any, state: dict[str, Any])
     """Resuming on more or fewer workers would skip or repeat part of the epoch."""
     batches = state.get("iterations_in_epoch", 0) * state.get("num_shards", iterator.num_shards)
     stock(iterator, {**state, "iterations_in_epoch": batches // iterator.num_shards})
+
+
+@_wraps(checkpoint_utils, "_upgrade_state_dict")
+def _drop_retired_settings(stock: Stock, state: dict[str, Any]) -> dict[str, Any]:
+    """fairseq refuses a checkpoint whose model has a setting that no longer exists."""
+    state = stock(state)
+    model: Any = (state.get("cfg") or {}).get("model")
+    if getattr(model, "_name", None) == "hyper_transformer":
+        with open_dict(model):
+            for name in "no_compile", "cuda_graphs":
+                model.pop(name, None)
+    return state
 
 
 @_wraps(checkpoint_utils, "torch_persistent_save")

@@ -1,19 +1,11 @@
 """One layer of each side. There is no layer normalisation: `lift` bounds every point."""
 
-import functools
-
 from torch import Tensor, nn
 
-from hyper_mt.compilation import compilable
 from hyper_mt.nn.attention import Cache, CrossAttention, SelfAttention
-from hyper_mt.nn.layout import Layout, Packed
+from hyper_mt.nn.layout import Layout
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.transformer.config import Shape, TransformerConfig
-
-# Packed sentences go through the CPU kernels, which are compiled already.
-compilable_block = functools.partial(
-    compilable, unless=lambda _, x, layout, *rest: isinstance(layout, Packed)
-)
 
 
 class FeedForward(nn.Module):
@@ -35,7 +27,6 @@ class EncoderLayer(nn.Module):
         self.self_attention = SelfAttention(shape.dim, shape.heads, *rates, causal=False)
         self.feed_forward = FeedForward(shape, config.dropout)
 
-    @compilable_block
     def forward(self, x: Tensor, layout: Layout, turns: Tensor | None) -> Tensor:
         x = self.self_attention(x, layout, turns)
         return self.feed_forward(x)
@@ -49,7 +40,6 @@ class DecoderLayer(nn.Module):
         self.cross_attention = CrossAttention(shape.dim, config.encoder.dim, shape.heads, *rates)
         self.feed_forward = FeedForward(shape, config.dropout)
 
-    @compilable_block
     def forward(
         self,
         x: Tensor,

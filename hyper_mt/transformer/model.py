@@ -1,6 +1,6 @@
 """Encoder, decoder and the two together. Batches come first, padded on either side."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -8,7 +8,7 @@ from hyper_mt.errors import UserError
 from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.nn.attention import Cache
 from hyper_mt.nn.embedding import LorentzEmbedding
-from hyper_mt.nn.layout import Layout, Padded, choose_layout
+from hyper_mt.nn.layout import Layout, PackedBatch, Padded, choose_layout
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.nn.output import LorentzOutput
 from hyper_mt.nn.rotary import turns_at
@@ -29,6 +29,8 @@ class Encoded(NamedTuple):
 class _Stack(nn.Module):
     """What both sides share: an embedding, positions, and the choice of a layout."""
 
+    layers: nn.ModuleList
+
     def __init__(
         self, config: TransformerConfig, vocab_size: int, shape: Shape, length: int, pad: int
     ) -> None:
@@ -37,12 +39,17 @@ class _Stack(nn.Module):
         manifold = Lorentz(config.max_radius)
         self.embed = LorentzEmbedding(vocab_size, shape.dim, length, config.embed_dropout, manifold)
 
-    def layout(self, is_token: Tensor) -> Layout:
+    def layout(self, is_token: Tensor) -> Padded | PackedBatch:
         return choose_layout(is_token, self.embed.positions)
 
-    def positions(self, is_token: Tensor) -> Tensor:
-        """Counted from each sentence's first token, whichever side is padded."""
-        return (is_token.cumsum(1) - 1).clamp_min(0)
+    def run_layers(
+        self, tokens: Tensor, positions: Tensor, layout: Layout, *context: Any
+    ) -> Tensor:
+        """Tokens in that layout → their points. `context` is what else this side's layers take."""
+        x, turns = self.embed(tokens, positions), self.turns(positions)
+        for layer in self.layers:
+            x = layer(x, layout, turns, *context)
+        return x
 
     def turns(self, positions: Tensor) -> Tensor | None:
         head_dim, dtype = self.shape.dim // self.shape.heads, self.embed.positions.dtype
@@ -57,10 +64,7 @@ class Encoder(_Stack):
     def forward(self, tokens: Tensor) -> Encoded:
         is_token = tokens != self.pad
         layout = self.layout(is_token)
-        positions = layout.arrange(self.positions(is_token))
-        x, turns = self.embed(layout.arrange(tokens), positions), self.turns(positions)
-        for layer in self.layers:
-            x = layer(x, layout, turns)
+        x = self.run_layers(layout.arrange(tokens), layout.positions(), layout)
         return Encoded(layout.restore(x), is_token)
 
 
@@ -76,18 +80,13 @@ class Decoder(_Stack):
         With a cache, which starts as an empty dict, call once per position with the whole
         prefix. Only the last position is computed and returned.
         """
-        is_token = tokens != self.pad
-        positions = self.positions(is_token)
         lay_out = self.layout if cache is None else Padded
-        layout, memory_layout = lay_out(is_token), lay_out(source.is_token)
+        layout, memory_layout = lay_out(tokens != self.pad), lay_out(source.is_token)
+        tokens, positions = layout.arrange(tokens), layout.positions()
         if cache is not None:
             tokens, positions = tokens[:, -1:], positions[:, -1:]
-        positions = layout.arrange(positions)
-        x, turns = self.embed(layout.arrange(tokens), positions), self.turns(positions)
-        memory = memory_layout.arrange(source.points)
-        for layer in self.layers:
-            x = layer(x, layout, turns, memory, memory_layout, cache)
-        return layout.restore(x)
+        memory = memory_layout.arrange(source.points), memory_layout
+        return layout.restore(self.run_layers(tokens, positions, layout, *memory, cache))
 
     def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
         """The summed label-smoothed loss and negative log-likelihood of `forward`'s points."""

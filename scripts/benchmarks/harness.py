@@ -3,11 +3,12 @@
 import logging
 import multiprocessing
 import resource
+import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
-_job = None
+_job, _gpu_peak = None, 0
 
 
 class Contender:
@@ -15,19 +16,25 @@ class Contender:
 
     def __init__(self, build, *args):
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._process.submit(_set_up, build, args).result()
+        self._ready = self._process.submit(_set_up, build, args)
+
+    def wait(self):
+        self._ready.result()
 
     def time(self, round_number):
         return self._process.submit(_time, round_number).result()
 
     def finish(self):
-        """The process's peak memory in GB, and how many graphs torch.compile built there."""
+        """The process's peak memory in GB, and its peak on the GPU."""
         with self._process:
+            self.wait()
             return self._process.submit(_usage).result()
 
 
 def race(contenders, rounds, warm_up=(0,)):
     """Each contender's mean seconds a round, then what its `finish` gives."""
+    for contender in contenders:
+        contender.wait()
     for number in warm_up:
         for contender in contenders:
             contender.time(number)
@@ -44,16 +51,17 @@ def _set_up(build, args):
 
 
 def _time(round_number):
+    global _gpu_peak
     # The previous contender's idle threads spin for a moment.
     time.sleep(0.02)
     start = time.perf_counter()
     _job(round_number)
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    # fairseq resets torch's own record of the peak at every update.
+    if torch := sys.modules.get("torch"):
+        _gpu_peak = max(_gpu_peak, torch.cuda.memory_reserved())
+    return seconds
 
 
 def _usage():
-    import sys
-
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, graphs
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, _gpu_peak / 1e9

@@ -13,7 +13,7 @@ def time_start(args):
     with tempfile.TemporaryDirectory() as folder:
         caches = {
             "NUMBA_CACHE_DIR": f"{folder}/numba",
-            "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
+            "TRITON_CACHE_DIR": f"{folder}/triton",
         }
         ours = ["hyper_mt", "train", "iwslt14", "--data", args.data, "--update-freq", "1", "--out"]
         theirs = [

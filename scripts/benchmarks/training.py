@@ -16,7 +16,6 @@ CPU_ROWS = [
     ("iwslt14", 2048, 4000),
     ("wmt14_d256", 2048, 4000),
 ]
-GPU_MODES = [[], ["--cuda-graphs"], ["--cuda-graphs", "--precision", "bf16"]]
 SHAPE = ("embed-dim", "ffn-embed-dim", "attention-heads")
 SHARED = (
     "encoder-layers",
@@ -37,14 +36,13 @@ def time_training(args):
             Contender(build_update, side(recipe) + flags, vocabulary, updates + 2)
             for side in (ours, stock)
         ]
-        (time, memory, graphs), (stock_time, stock_memory, _) = race(
+        (time, memory, _), (stock_time, stock_memory, _) = race(
             sides, range(2, updates + 2), (0, 1)
         )
         print(
             f"{recipe}, {tokens:,} tokens, vocabulary {vocabulary:,}: "
             f"time {time / stock_time:.2f} ({time:.3f} s / {stock_time:.3f} s), "
-            f"memory {memory / stock_memory:.2f} ({memory:.2f} GB / {stock_memory:.2f} GB), "
-            f"{graphs} torch.compile graphs",
+            f"memory {memory / stock_memory:.2f} ({memory:.2f} GB / {stock_memory:.2f} GB)",
             flush=True,
         )
 
@@ -60,30 +58,6 @@ def time_ascent(args):
         base, *times = (time for time, _, _ in race(sides, range(2, updates + 2), (0, 1)))
         for fraction, time in zip(fractions, times, strict=True):
             print(f"{tokens:,} tokens, fraction {fraction}: {time / base:.2f}", flush=True)
-
-
-def time_gpu(args):
-    flags = [
-        str(args.data),
-        "--max-tokens",
-        "10240",
-        "--update-freq",
-        "4",
-        "--distributed-world-size",
-        "1",
-    ]
-    sides = {" ".join(["stock", *mode]): stock("iwslt14") + mode for mode in ([], ["--fp16"])}
-    sides |= {" ".join(["ours", *mode]): ours("iwslt14") + mode for mode in GPU_MODES}
-    contenders = [
-        Contender(build_update, side + flags, 8000, args.updates) for side in sides.values()
-    ]
-    # Every shape is met once before timing, as it is early in a real run.
-    results = race(contenders, range(args.updates), warm_up=range(args.updates))
-    for name, (time, _, graphs) in zip(sides, results, strict=True):
-        print(
-            f"40,960 tokens, {name}: {time / results[0][0]:.2f} ({1000 * time:.1f} ms), "
-            f"{graphs} torch.compile graphs"
-        )
 
 
 def ours(recipe):

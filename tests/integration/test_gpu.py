@@ -1,30 +1,139 @@
-"""What only a GPU can show."""
+"""Training with the GPU kernels, bundled batches and CUDA graphs."""
 
 import pytest
 import torch
 
-from tests.support import NO_DROPOUT, SMOOTH, cli, largest_difference, torchrun, training, weights
+from hyper_mt import capture
+from hyper_mt.plugin.batches import Bundle
+from tests.support import (
+    BATCHES,
+    NO_DROPOUT,
+    SMOOTH,
+    cli,
+    largest_difference,
+    random_batch,
+    small_model,
+    torchrun,
+    trainer_for,
+    training,
+    weights,
+)
 
-pytestmark = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+with_gpu_kernels = pytest.mark.parametrize("kernel_device", ["interpreter", "cuda"], indirect=True)
+on_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+REWIRED = ["--share-all-embeddings", "--space-only", "--rotary-positions", "--rsam-normalize"]
+# At these rates, a few updates grow a rounding error in every layer to about 1e-6.
+STABLE = [*SMOOTH, *NO_DROPOUT, "--warmup-updates", 60]
 
 
+def state(trainer):
+    return {name: value.cpu() for name, value in trainer.get_model().state_dict().items()}
+
+
+@with_gpu_kernels
 @pytest.mark.parametrize(
-    "flags", [[], ["--cuda-graphs"], ["--criterion", "label_smoothed_cross_entropy"]]
+    ("flags", "max_tokens", "bundles"),
+    [([], 10_000, [2]), (REWIRED, 10_000, [2]), (["--rsam-ascent-fraction", "0.5"], 1, [1, 1])],
+)
+def test_bundles_make_the_cpus_update(
+    data, tmp_path, kernel_device, monkeypatch, flags, max_tokens, bundles
+):
+    flags, sizes = [*SMOOTH, *NO_DROPOUT, *flags], []
+    trainer, batch = trainer_for(data, tmp_path, *flags, device=kernel_device)
+    trainer.task.graphed_steps.max_tokens = max_tokens
+    samples, prepare = [batch(range(4)), batch(range(4, 7))], trainer._prepare_sample
+
+    def note_size(sample):
+        sizes.append(len(sample["bundle"].samples))
+        return prepare(sample)
+
+    trainer._prepare_sample = note_size
+    found = trainer.train_step(samples)
+    assert sizes == 2 * bundles
+
+    monkeypatch.setattr("hyper_mt.nn.backend._is_on_suitable_gpu", lambda _: False)
+    plain, _ = trainer_for(data, tmp_path, *flags)
+    expected = plain.train_step(samples)
+    assert largest_difference(state(trainer), state(plain)) < 1e-5
+    for name in "loss", "nll_loss", "sample_size":
+        assert found[name] == pytest.approx(expected[name], abs=2e-3)
+
+
+def test_bundles_come_in_few_sizes_with_little_padding():
+    sizes = set()
+    for sentences in range(1000, 2000, 7):
+        tokens = torch.full((sentences, 20), 5)
+        inputs = {"src_tokens": tokens[:, :17], "prev_output_tokens": tokens}
+        rows = Bundle([{"net_input": inputs, "target": tokens}], 1).rows
+        assert tokens.numel() <= rows.shape[1] <= tokens.numel() * 17 / 16
+        sizes.add(rows.shape[1])
+    assert len(sizes) <= 17
+
+
+@on_a_gpu
+def test_no_kernel_is_compiled_again_for_another_shape(device, monkeypatch):
+    model, compiled = small_model(rotary_positions=True).to(device), []
+
+    def run_pass(sentences, length):
+        source, target = (random_batch(sentences, length).to(device) for _ in range(2))
+        model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)[0].backward()
+
+    run_pass(7, 9)
+    monkeypatch.setattr(
+        "triton.knobs.runtime.jit_cache_hook", lambda **k: compiled.append(k["repr"])
+    )
+    for shape in (1, 1), (16, 1), (3, 200), (500, 13), (33, 5):
+        run_pass(*shape)
+    assert compiled == []
+
+
+@on_a_gpu
+def test_a_cuda_graph_draws_the_random_numbers_of_its_function(device):
+    calls = []
+
+    @capture.capturable
+    def shake(x, amount):
+        calls.append(1)
+        return x + amount * torch.rand_like(x)
+
+    arguments = [(torch.randn(n, device=device), a) for n, a in ((3, 1), (3, 1), (4, 1), (3, 2))]
+    torch.manual_seed(1)
+    expected = [shake(*pair) for pair in arguments]
+    torch.manual_seed(1)
+    with capture.enabled():
+        found = [shake(*pair) for pair in arguments]
+    torch.testing.assert_close(found, expected)
+    # Three graphs, each with its trial run.
+    assert len(calls) == 4 + 2 * 3
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    "flags", [[], ["--no-cuda-graphs"], ["--criterion", "label_smoothed_cross_entropy"]]
 )
 def test_a_gpu_trains_as_the_cpu_does(data, tmp_path, device, flags):
-    flags = *SMOOTH, *NO_DROPOUT, "--max-update", 6, "--update-freq", 3, *flags
+    flags = *STABLE, "--max-update", 6, "--update-freq", 3, *flags
     for name in "cpu", device:
         cli(*training(data, tmp_path / name, *flags, device=name))
-    assert largest_difference(weights(tmp_path / "cpu"), weights(tmp_path / device)) < 1e-4
+    assert largest_difference(weights(tmp_path / "cpu"), weights(tmp_path / device)) < 1e-5
 
 
-@pytest.mark.parametrize("mode", [[], ["--cuda-graphs"]])
+@on_a_gpu
+def test_a_run_resumed_on_a_gpu_equals_the_unbroken_one(data, tmp_path, device):
+    end = 2 * BATCHES + 4
+    for name, updates in ("unbroken", end), ("resumed", BATCHES + 3), ("resumed", end):
+        cli(*training(data, tmp_path / name, "--max-update", updates, device=device))
+    assert largest_difference(weights(tmp_path / "unbroken"), weights(tmp_path / "resumed")) == 0
+
+
+@on_a_gpu
+@pytest.mark.parametrize("mode", [[], ["--no-cuda-graphs"]])
 def test_ranks_on_gpus_make_the_updates_of_one(data, tmp_path, device, mode):
-    # The epoch runs out in the third update.
-    flags = *SMOOTH, *NO_DROPOUT, *mode, "--clip-norm", 0, "--max-update", 4
+    # Three updates of four batches: in the third, the epoch runs out.
+    flags = *STABLE, *mode, "--clip-norm", 0, "--max-update", 4
     cli(*training(data, tmp_path / "one", *flags, "--update-freq", 4, device=device))
     # NCCL refuses two ranks on one GPU.
     backend = "nccl" if torch.cuda.device_count() > 1 else "gloo"
     flags += "--update-freq", 2, "--distributed-world-size", 2, "--distributed-backend", backend
     torchrun(2, *training(data, tmp_path / "two", *flags, device=device))
-    assert largest_difference(weights(tmp_path / "one"), weights(tmp_path / "two")) < 1e-4
+    assert largest_difference(weights(tmp_path / "one"), weights(tmp_path / "two")) < 1e-5

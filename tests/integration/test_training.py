@@ -112,7 +112,7 @@ def test_a_large_batch_is_computed_in_parts(data, tmp_path, monkeypatch):
     assert largest_difference(whole.get_model().state_dict(), split.get_model().state_dict()) < 1e-5
 
 
-@pytest.mark.parametrize("flags", [[], ["--cuda-graphs"], ["--rsam-normalize"]])
+@pytest.mark.parametrize("flags", [[], ["--rsam-normalize"]])
 def test_a_fraction_ascends_on_part_and_descends_on_all(data, tmp_path, flags):
     flags = [*SMOOTH, *NO_DROPOUT, *flags, "--rsam-ascent-fraction", "0.25"]
     (trainer, batch), (plain, _) = (trainer_for(data, tmp_path, *flags) for _ in range(2))
@@ -156,13 +156,6 @@ def test_the_best_recipe_resumes_exactly_and_averages_its_shared_table(data, tmp
     cli("average", tmp_path / "whole")
     first, *others = (w for n, w in weights(tmp_path / "whole", "average").items() if "points" in n)
     assert [torch.equal(first, other) for other in others] == [True, True]
-
-
-def test_bucketed_batches_make_the_same_updates(data, tmp_path, device):
-    for name, mode in ("plain", []), ("graphed", ["--cuda-graphs"]):
-        flags = *SMOOTH, *NO_DROPOUT, "--max-update", 4, "--update-freq", 2, *mode
-        cli(*training(data, tmp_path / name, *flags, device=device))
-    assert largest_difference(weights(tmp_path / "plain"), weights(tmp_path / "graphed")) < 1e-4
 
 
 def test_a_run_that_ends_with_an_epoch_is_saved(data, tmp_path):

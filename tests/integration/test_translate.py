@@ -191,10 +191,15 @@ def test_score_gives_sacrebleus_published_values(public_data):
     assert [round(score["bleu"], 2) for score in scores] == list(map(float, expected.values()))
 
 
-def test_loading_a_euclidean_run_leaves_the_programs_logging_alone(data, tmp_path):
+@pytest.mark.parametrize("use", ["import hyper_mt.plugin", "hyper_mt.Translator.load(sys.argv[1])"])
+def test_using_fairseq_leaves_the_programs_logging_alone(data, tmp_path, use):
     cli(*training(data, tmp_path, "--max-update", 1, recipe="multi30k_euclidean"))
     program = (
-        "import logging, sys, hyper_mt; hyper_mt.Translator.load(sys.argv[1]); "
-        "print(logging.root.level, logging.root.handlers)"
+        f"import logging, sys, hyper_mt; {use}; print(logging.root.level, logging.root.handlers)"
     )
     assert run(sys.executable, "-c", program, tmp_path).stdout == "30 []\n"
+
+
+def test_numba_is_quiet_under_fairseqs_own_debug_logging():
+    program = "import fairseq, hyper_mt, numba; numba.njit(lambda: 1)()"
+    assert "numba" not in run(sys.executable, "-c", program).stderr

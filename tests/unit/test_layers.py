@@ -1,4 +1,4 @@
-"""The layers' definitions, and the CPU kernels against them in float64."""
+"""The layers' definitions, and the kernels against them in float64."""
 
 import copy
 import os
@@ -6,28 +6,24 @@ import os
 import pytest
 import torch
 
-from hyper_mt import compilation
 from hyper_mt.geometry import lorentz
 from hyper_mt.kernels import forget_stale_code
+from hyper_mt.nn import backend
 from hyper_mt.nn.dropout import dropout
-from hyper_mt.nn.layout import Packed, Padded
+from hyper_mt.nn.layout import PackedBatch, Padded
 from hyper_mt.nn.lift import lift
 from hyper_mt.nn.linear import LorentzLinear
+from hyper_mt.nn.lookup import look_up
 from hyper_mt.nn.loss import linear_cross_entropy
 from hyper_mt.nn.rotary import rotate, turns_at
 from tests.support import random_batch, relative_error, small_model
 
 
-@pytest.fixture(params=[1, 2])
-def threads(request):
-    torch.set_num_threads(request.param)
-
-
-def assert_same_values_and_gradients(fast, plain, *inputs, tolerance=2e-5):
+def assert_same_values_and_gradients(device, fast, plain, *inputs, tolerance=2e-5):
     """`fast` on float32 against `plain` on float64, from the same random state."""
     results = []
     for function, dtype in (fast, torch.float32), (plain, torch.float64):
-        leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
+        leaves = [x.detach().to(device, dtype).requires_grad_() for x in inputs]
         torch.manual_seed(1)
         output = function(*leaves)
         weights = torch.randn(output.shape).to(output)
@@ -43,10 +39,11 @@ def test_lifts_closed_form_derivative():
 
 @pytest.mark.parametrize("size", [0, 1e-40, 1e-20, 1e-14, 1, 1e19, 1e37])
 @pytest.mark.parametrize("by_kernel", [False, True])
-def test_lift_is_finite_and_on_the_manifold_for_any_input(size, by_kernel):
+def test_lift_is_finite_and_on_the_manifold_for_any_input(kernel_device, size, by_kernel):
     layer = LorentzLinear(6, 6, 0)
     layer.weight.data = torch.eye(6)
-    z = (size * torch.randn(50, 6)).requires_grad_()
+    layer.to(kernel_device)
+    z = (size * torch.randn(50, 6, device=kernel_device)).requires_grad_()
     y = layer(z) if by_kernel else lift(z, layer.scale())
     y.sum().backward()
     assert z.grad.isfinite().all()
@@ -76,8 +73,8 @@ def test_dropout_has_the_rate_and_no_pattern():
         (5, 19, 300, 0.0, {"rectify": True}),
     ],
 )
-def test_linear_kernel(threads, rows, inputs, outputs, rate, options):
-    layer = LorentzLinear(inputs, outputs, rate, **options)
+def test_linear_kernel(kernel_device, rows, inputs, outputs, rate, options):
+    layer = LorentzLinear(inputs, outputs, rate, **options).to(kernel_device)
     names, parameters = zip(*layer.named_parameters(), strict=True)
 
     def apply(x, residual, *values):
@@ -87,7 +84,7 @@ def test_linear_kernel(threads, rows, inputs, outputs, rate, options):
 
     values = [p + 0.1 * torch.randn_like(p) for p in parameters]
     x, residual = torch.randn(rows, inputs), torch.randn(rows, len(layer.weight))
-    assert_same_values_and_gradients(apply, apply, x, residual, *values)
+    assert_same_values_and_gradients(kernel_device, apply, apply, x, residual, *values)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -113,18 +110,21 @@ def test_rotary_positions_are_isometries_that_see_only_the_offset():
 
 
 @pytest.mark.parametrize(("rows", "heads", "head_dim"), [(1, 1, 4), (50, 3, 6), (33, 4, 16)])
-def test_rotary_kernel(rows, heads, head_dim):
+def test_rotary_kernel(kernel_device, rows, heads, head_dim):
     def turn(x):
-        return rotate(x, turns_at(torch.arange(rows) + 1, head_dim, x.dtype))
+        return rotate(x, turns_at(torch.arange(rows, device=x.device) + 1, head_dim, x.dtype))
 
-    assert_same_values_and_gradients(turn, turn, torch.randn(rows, 3 * heads * head_dim))
+    assert_same_values_and_gradients(
+        kernel_device, turn, turn, torch.randn(rows, 3 * heads * head_dim)
+    )
 
 
 @pytest.mark.parametrize(("length", "head_dim"), [(2, 2), (37, 16), (20, 8), (70, 21)])
 @pytest.mark.parametrize("kind", ["self", "causal", "cross"])
-def test_attention_kernel(threads, length, head_dim, kind):
+def test_attention_kernel(kernel_device, length, head_dim, kind):
     is_query = random_batch(7, length) != 1
     is_key = random_batch(7, length + 3) != 1 if kind == "cross" else is_query
+    is_query, is_key = is_query.to(kernel_device), is_key.to(kernel_device)
     query, key_value = (
         torch.randn(*is_query.shape, 3, head_dim),
         torch.randn(*is_key.shape, 2, 3, head_dim),
@@ -139,7 +139,8 @@ def test_attention_kernel(threads, length, head_dim, kind):
         return queries.restore(heads.flatten(-2))[is_query]
 
     assert_same_values_and_gradients(
-        lambda *x: attend(Packed, *x),
+        kernel_device,
+        lambda *x: attend(PackedBatch, *x),
         lambda *x: attend(Padded, *x),
         query,
         key_value,
@@ -152,9 +153,10 @@ def test_attention_kernel(threads, length, head_dim, kind):
     ("rows", "dim", "words"), [(1, 2, 5), (150, 64, 1000), (67, 70, 131), (5000, 8, 1000)]
 )
 @pytest.mark.parametrize("padded", [False, True])
-def test_fused_loss_equals_fairseqs(threads, device, rows, dim, words, padded):
+def test_fused_loss_equals_fairseqs(kernel_device, rows, dim, words, padded):
     from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 
+    device = kernel_device
     target = torch.randint(2, words, (rows,), device=device)
     if padded:
         target[1::3] = 1
@@ -166,9 +168,26 @@ def test_fused_loss_equals_fairseqs(threads, device, rows, dim, words, padded):
         return linear_cross_entropy(x, weight, bias, target, 1, 0.1)
 
     inputs = [torch.randn(shape, device=device) for shape in ((rows, dim), (words, dim), (words,))]
-    assert_same_values_and_gradients(lambda *x: fused(*x)[0], lambda *x: stock(*x)[0], *inputs)
+    assert_same_values_and_gradients(
+        device, lambda *x: fused(*x)[0], lambda *x: stock(*x)[0], *inputs
+    )
     with torch.no_grad():
         torch.testing.assert_close(fused(*inputs), stock(*inputs), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(7,), (7, 32), (7, 3, 3)])
+def test_a_much_repeated_rows_gradient_is_right_and_never_varies(device, shape):
+    table = torch.randn(shape, device=device, requires_grad=True)
+    index = torch.randint(7, (100, 200), device=device)
+    weights = torch.randn(*index.shape, *shape[1:], device=device)
+    first, *others = (
+        torch.autograd.grad(look_up(table, index), table, weights)[0] for _ in range(5)
+    )
+    expected = torch.stack([weights[index == row].double().sum(0) for row in range(7)])
+    assert torch.equal(look_up(table, index), table[index])
+    assert relative_error(first, expected) < 2e-5
+    assert all(torch.equal(first, other) for other in others)
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_the_linear_kernel_is_never_handed_a_wrong_shape():
@@ -193,19 +212,15 @@ def test_a_copy_of_a_layer_keeps_its_manifold():
     )
 
 
-def test_without_a_compiler_marked_functions_run_as_written(monkeypatch, caplog):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    compilation._has_compiler.cache_clear()
-    was_compiled = compilation.compilable(lambda x: x + torch.compiler.is_compiling())
-    for _ in range(2):
-        with compilation.enabled():
-            assert was_compiled(torch.zeros(())) == 0
-    compilation._has_compiler.cache_clear()
-    assert [record.message.count("uncompiled") for record in caplog.records] == [1]
-
-
-def test_too_many_recompilations_do_not_stop_a_run():
-    scale = compilation.compilable(lambda x: 2 * x)
-    with torch._dynamo.config.patch(recompile_limit=1), compilation.enabled():
-        # A size of 1 is compiled on its own.
-        assert [scale(torch.ones(rows, 4)).sum().item() for rows in (3, 1)] == [24, 8]
+@pytest.mark.parametrize(
+    ("capability", "compiler", "cause"), [((7, 5), "sh", "Ampere"), ((9, 0), "none-such", "gcc")]
+)
+def test_a_gpu_that_cannot_run_the_kernels_is_reported_once(
+    monkeypatch, caplog, capability, compiler, cause
+):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    absent = object()
+    assert [backend._runs_triton(absent) for _ in range(2)] == [False, False]
+    assert [cause in record.message for record in caplog.records] == [True]

@@ -4,7 +4,6 @@ import sys
 import pytest
 import torch
 
-from hyper_mt import compilation
 from hyper_mt.errors import UserError
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
@@ -14,11 +13,13 @@ from tests.support import REWIRED, pad_on_left, random_batch, relative_error, ru
 NO_DROPOUT = {"attention_dropout": 0, "embed_dropout": 0}
 
 
-def gradient(model, source, target):
+def gradient(model, source, target, in_bf16=False):
     model.zero_grad()
     device = model.decoder.output.bias.device
     source, target = source.to(device), target.to(device)
-    model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)[0].backward()
+    with torch.autocast(device.type, torch.bfloat16, enabled=in_bf16):
+        loss, _ = model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)
+    loss.backward()
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).cpu()
 
 
@@ -38,31 +39,23 @@ def test_incremental_decoding_equals_the_full_pass(device, dtype, tolerance, set
 
 
 @pytest.mark.parametrize("settings", [{}, REWIRED])
-def test_float32_gradients_match_float64(device, settings):
+def test_float32_gradients_match_float64(kernel_device, settings):
     model, batch = (
         small_model(**NO_DROPOUT, **settings),
         (pad_on_left(random_batch(9, 21)), random_batch(9, 18)),
     )
     expected = gradient(copy.deepcopy(model).double(), *batch)
-    assert relative_error(gradient(model.to(device), *batch), expected) < 1e-4
+    assert relative_error(gradient(model.to(kernel_device), *batch), expected) < 1e-4
 
 
-def test_compiled_bf16_blocks_are_close_to_float64_and_compile_once(device):
-    model = small_model(encoder_layers=1, decoder_layers=1, **NO_DROPOUT, **REWIRED)
-    exact, graphs = copy.deepcopy(model).double(), []
-    model.to(device)
-    # All on one side of 4,096 elements, where the compiler switches its way of summing.
-    for sentences, source_length, target_length in (19, 11, 13), (25, 17, 7), (30, 6, 6):
-        batch = random_batch(sentences, source_length), random_batch(sentences, target_length)
-        with compilation.enabled(), torch.autocast(device, torch.bfloat16):
-            points = model.decoder(batch[1].to(device), model.encoder(batch[0].to(device)))
-        model.zero_grad()
-        model.decoder.loss(points, batch[1].to(device), 0.1)[0].backward()
-        found = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).cpu()
-        assert 1e-4 < relative_error(found, gradient(exact, *batch)) < 0.05
-        graphs.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
-    assert 0 < graphs[0] == graphs[-1]
-    assert not torch._dynamo.utils.counters["graph_break"]
+def test_bf16_gradients_are_close_to_float64(device):
+    model, batch = (
+        small_model(**NO_DROPOUT, **REWIRED),
+        (random_batch(19, 11), random_batch(19, 13)),
+    )
+    expected = gradient(copy.deepcopy(model).double(), *batch)
+    found = gradient(model.to(device), *batch, in_bf16=True)
+    assert 1e-4 < relative_error(found, expected) < 0.05
 
 
 def test_initialisation():
