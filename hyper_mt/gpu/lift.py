@@ -26,10 +26,10 @@ def lift_in_place(z: Tensor, log_scale: Tensor, heads: int) -> Tensor:
 def lift_backward(
     y: Tensor, polar: Tensor, log_scale: Tensor, d_y: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of z and of the scales' logarithms."""
+    """The gradients of z and, in shares to be summed along each row, of the scales' logarithms."""
     d_z, d_log_scale = torch.empty_like(y), y.new_empty(len(log_scale), _blocks(y, polar)[0])
     _launch(_backward, y, polar, log_scale, d_y, d_z, d_log_scale)
-    return d_z, d_log_scale.sum(1)
+    return d_z, d_log_scale
 
 
 def _blocks(y: Tensor, polar: Tensor) -> tuple[int, int, int, int]:

@@ -1,5 +1,8 @@
-"""`LorentzLinear`: three matrix products that apply relu and dropout as they go, and `lift`."""
+"""`LorentzLinear`: matrix products that apply a gate (relu and dropout) as they go, and `lift`."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,8 +19,7 @@ from hyper_mt.kernels.dispatch import Dropout
 
 HASH_MIXER = tl.constexpr(constants.HASH_MIXER)
 # The rows, outputs and inputs of each product's tile, and how it is run: tuned on an H100.
-FORWARD = {"height": 64, "across": 64, "along": 32, "num_warps": 4, "num_stages": 3}
-INPUT_GRADIENT = {"height": 64, "across": 32, "along": 64, "num_warps": 4, "num_stages": 3}
+PRODUCT = {"height": 64, "across": 64, "along": 32, "num_warps": 4, "num_stages": 3}
 WEIGHT_GRADIENT = {"height": 32, "across": 64, "along": 64, "num_warps": 4, "num_stages": 3}
 # A weight's gradient has few tiles, so its sum over rows is shared out to make this many.
 WEIGHT_PROGRAMS = 256
@@ -38,13 +40,10 @@ class Linear(torch.autograd.Function):
         rectify: bool,
         dropout: Dropout | None,
     ) -> Tensor:
-        x, weight, rows = x.contiguous(), weight.contiguous(), len(x)
-        residual = None if residual is None else residual.contiguous()
+        x, residual = x.contiguous(), None if residual is None else residual.contiguous()
         precision = "bf16" if torch.is_autocast_enabled("cuda") else tiles.EXACT
-        ctx.settings = rows, *weight.shape, *(dropout or [None] * 4), rectify, precision
-        y = x.new_empty(rows, len(weight))
-        grid = (triton.cdiv(rows, FORWARD["height"]) * triton.cdiv(len(weight), FORWARD["across"]),)
-        _product[grid](x, weight, bias, residual, y, *ctx.settings, **FORWARD)
+        ctx.settings = *(dropout or [None] * 4), rectify, precision
+        y = _multiply(x, weight, bias, residual, None, ctx.settings)
         ctx.save_for_backward(x, weight, log_scale, y, lift_in_place(y, log_scale, heads))
         ctx.has_bias, ctx.has_residual = bias is not None, residual is not None
         return y
@@ -53,28 +52,57 @@ class Linear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, log_scale, y, polar = ctx.saved_tensors
-        d_z, d_log_scale = lift_backward(y, polar, log_scale, d_y.contiguous())
-        d_x = _input_gradient(x, weight, d_z, ctx.settings)
-        d_weight, d_bias = _weight_gradient(x, weight, d_z, ctx.settings)
+        d_z, d_log_scales = lift_backward(y, polar, log_scale, d_y.contiguous())
+        with _branch(x) as beside:
+            with beside:
+                d_weight, d_bias = _weight_gradient(x, d_z, ctx.settings)
+            d_x = _multiply(d_z, weight.T, None, None, x, ctx.settings)
+            d_log_scale = d_log_scales.sum(1)
         d_bias, d_residual = d_bias if ctx.has_bias else None, d_z if ctx.has_residual else None
         return d_x, d_weight, d_bias, d_log_scale, d_residual, None, None, None
 
 
-def _input_gradient(x: Tensor, weight: Tensor, d_z: Tensor, settings: Any) -> Tensor:
-    d_x, tile = torch.empty_like(x), INPUT_GRADIENT
-    grid = (triton.cdiv(len(x), tile["height"]) * triton.cdiv(x.shape[1], tile["along"]),)
-    _back_to_input[grid](x, weight, d_z, d_x, *settings, **tile)
-    return d_x
+@contextlib.contextmanager
+def _branch(x: Tensor) -> Iterator[Any]:
+    """Gives a context whose kernels, in a CUDA graph, run beside the rest of this block's."""
+    if not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        yield contextlib.nullcontext()
+        return
+    main, side = torch.cuda.current_stream(), _side_stream(x.device)
+    side.wait_stream(main)
+    yield torch.cuda.stream(side)
+    main.wait_stream(side)
 
 
-def _weight_gradient(x: Tensor, weight: Tensor, d_z: Tensor, settings: Any) -> tuple[Any, Any]:
-    (outputs, inputs), tile = weight.shape, WEIGHT_GRADIENT
+_side_stream = functools.cache(torch.cuda.Stream)
+
+
+def _multiply(
+    rows: Tensor,
+    matrix: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    gated_by: Tensor | None,
+    settings: Any,
+) -> Tensor:
+    """gate(rows)·matrixᵀ + bias + residual; or, for a gradient, rows·matrixᵀ through x's gate."""
+    out = rows.new_empty(len(rows), len(matrix))
+    programs = triton.cdiv(len(rows), PRODUCT["height"]) * triton.cdiv(
+        len(matrix), PRODUCT["across"]
+    )
+    tensors = rows, matrix.contiguous(), bias, residual, gated_by, out
+    _product[(programs,)](*tensors, len(rows), *matrix.shape, *settings, **PRODUCT)
+    return out
+
+
+def _weight_gradient(x: Tensor, d_z: Tensor, settings: Any) -> tuple[Any, Any]:
+    (count, inputs), outputs, tile = x.shape, d_z.shape[1], WEIGHT_GRADIENT
     across, along = triton.cdiv(outputs, tile["across"]), triton.cdiv(inputs, tile["along"])
-    shares = min(triton.cdiv(WEIGHT_PROGRAMS, across * along), triton.cdiv(len(x), tile["height"]))
+    shares = min(triton.cdiv(WEIGHT_PROGRAMS, across * along), triton.cdiv(count, tile["height"]))
     sums = x.new_empty(shares, outputs * inputs + outputs)
-    _back_to_weight[across, along, shares](x, d_z, sums, *settings, **tile)
+    _back_to_weight[across, along, shares](x, d_z, sums, count, outputs, inputs, *settings, **tile)
     d_weight, d_bias = sums.sum(0).split([outputs * inputs, outputs])
-    return d_weight.view_as(weight), d_bias
+    return d_weight.view(outputs, inputs), d_bias
 
 
 @triton.jit
@@ -96,10 +124,11 @@ def _rectified(values: Tile, x: Tile) -> Tile:
 @triton.jit(do_not_specialize=["count", "threshold"])
 def _product(
     x: Pointer,
-    weight: Pointer,
+    matrix: Pointer,
     bias: Pointer,
     residual: Pointer,
-    z: Pointer,
+    gated_by: Pointer,
+    out: Pointer,
     count: Number,
     outputs: Number,
     inputs: Number,
@@ -118,52 +147,27 @@ def _product(
     total = tl.zeros((height, across), tl.float32)
     for step in range(tl.cdiv(inputs, along)):
         ins = block(step, along)
-        gated = load(x, inputs, rows, ins, count, inputs)
+        tile = load(x, inputs, rows, ins, count, inputs)
+        if gated_by is None:
+            if rectify:
+                tile = _rectified(tile, tile)
+            if row_keys is not None:
+                tile = _drop(
+                    tile, rows, ins, (count, inputs), (threshold, boost, row_keys, column_keys)
+                )
+        total += dot(tile, load(matrix, inputs, outs, ins, outputs, inputs).T, precision)
+    if gated_by is not None:
         if rectify:
-            gated = _rectified(gated, gated)
+            total = _rectified(total, load(gated_by, outputs, rows, outs, count, outputs))
         if row_keys is not None:
-            gated = _drop(
-                gated, rows, ins, (count, inputs), (threshold, boost, row_keys, column_keys)
+            total = _drop(
+                total, rows, outs, (count, outputs), (threshold, boost, row_keys, column_keys)
             )
-        total += dot(gated, load(weight, inputs, outs, ins, outputs, inputs).T, precision)
     if bias is not None:
         total += tl.load(bias + outs, outs < outputs, 0.0)[None, :]
     if residual is not None:
         total += load(residual, outputs, rows, outs, count, outputs)
-    store(z, outputs, rows, outs, count, outputs, total)
-
-
-@triton.jit(do_not_specialize=["count", "threshold"])
-def _back_to_input(
-    x: Pointer,
-    weight: Pointer,
-    d_z: Pointer,
-    d_x: Pointer,
-    count: Number,
-    outputs: Number,
-    inputs: Number,
-    threshold: Number,
-    boost: Number,
-    row_keys: Pointer,
-    column_keys: Pointer,
-    rectify: tl.constexpr,
-    precision: tl.constexpr,
-    height: tl.constexpr,
-    across: tl.constexpr,
-    along: tl.constexpr,
-) -> None:
-    program, abreast = tl.program_id(0), tl.cdiv(inputs, along)
-    rows, ins = block(program // abreast, height), block(program % abreast, along)
-    total = tl.zeros((height, along), tl.float32)
-    for step in range(tl.cdiv(outputs, across)):
-        outs = block(step, across)
-        matrix = load(weight, inputs, outs, ins, outputs, inputs)
-        total += dot(load(d_z, outputs, rows, outs, count, outputs), matrix, precision)
-    if rectify:
-        total = _rectified(total, load(x, inputs, rows, ins, count, inputs))
-    if row_keys is not None:
-        total = _drop(total, rows, ins, (count, inputs), (threshold, boost, row_keys, column_keys))
-    store(d_x, inputs, rows, ins, count, inputs, total)
+    store(out, outputs, rows, outs, count, outputs, total)
 
 
 @triton.jit(do_not_specialize=["count", "threshold"])

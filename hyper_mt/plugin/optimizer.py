@@ -19,6 +19,7 @@ from omegaconf import II
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
+from hyper_mt.capture import capturable
 from hyper_mt.errors import UserError
 from hyper_mt.geometry import lorentz
 from hyper_mt.geometry.manifold import Lorentz, manifold_of
@@ -84,21 +85,19 @@ class FairseqRiemannianAdam(FairseqOptimizer):
 
     def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: None = None) -> Tensor:
         norm = get_total_norm(self._gradients(), foreach=True)
+        if max_norm > 0:
+            clip_grads_with_norm_(self.params, max_norm, norm, foreach=True)
         if not norm.isfinite():
             raise UserError(
                 "the gradient is NaN or infinite, so training stopped; the last checkpoint is "
                 "intact. Resume with a lower --lr or --rho, or with --precision fp32"
             )
-        if max_norm > 0:
-            clip_grads_with_norm_(self.params, max_norm, norm, foreach=True)
         return norm
 
     def step(self, closure: None = None) -> None:
         self._descend()
         if self.tables:
-            with torch.no_grad():
-                radius = torch.stack([lorentz.radius(table).max() for table in self.tables]).max()
-                drift = torch.stack([lorentz.drift(table).max() for table in self.tables]).max()
+            radius, drift = _extremes([table.detach() for table in self.tables])
             metrics.log_scalar("radius", radius, weight=0, priority=410, round=3)
             metrics.log_scalar("off_manifold", drift, weight=0, priority=420, round=8)
 
@@ -155,6 +154,13 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
             )
         self._ready = False
         self.sam.descend()
+
+
+@capturable
+def _extremes(tables: list[Tensor]) -> Tensor:
+    """The largest radius, and the largest distance off the manifold."""
+    measures = lorentz.radius, lorentz.drift
+    return torch.stack([torch.cat([*map(measure, tables)]).max() for measure in measures])
 
 
 def _gap(meters: Any) -> float:
