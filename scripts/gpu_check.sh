@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Check the GPU path: its tests, multi30k_short in each precision, and the benchmark's GPU rows.
 # It uses the active environment, which needs hyper_mt[test,benchmark] and a CUDA build of torch.
-# WORK and ARCHIVES are as in translation.sh. Arguments go to the benchmark.
+# WORK and ARCHIVES are as in translation.sh. DATA is other prepared data, of at most 8,000
+# subwords, to time updates on.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "no GPU is visible")'
@@ -24,6 +25,6 @@ for run in fp32 bf16 euclidean; do
     grep -H '| valid |.*num_updates 2000' "$work/$run/train.log" || { cat "$work/$run.log"; status=1; }
 done
 
-python scripts/benchmark.py gpu start decoding --data "$work/data" --run "$work/fp32" \
-    --euclidean-run "$work/euclidean" "$@"
+python scripts/benchmark.py gpu --data "${DATA:-$work/data}" --updates 6 || status=1
+python scripts/benchmark.py decoding --data "$work/data" --run "$work/fp32" --euclidean-run "$work/euclidean"
 exit $status

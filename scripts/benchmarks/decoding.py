@@ -26,7 +26,7 @@ def time_decoding(args):
         for name, calls, beam in (
             ("beam 4, all at once", [lines], 4),
             ("greedy, all at once", [lines], 1),
-            ("beam 4, one at a time", [[line] for line in lines[:200]], 4),
+            ("beam 4, one at a time", [[line] for line in lines[:50]], 4),
             ("beam 4, lines of 12 sentences", [joined], 4),
         ):
             sides = (build_translator, args.run), *peers.values()
