@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
 from fairseq.tasks import FairseqTask
 from torch import Tensor
 
@@ -20,10 +21,11 @@ MEMORY_SHARE = 1 / 8
 
 def can_run_as_graphs(trainer: Any) -> bool:
     """Not for a subclass of the model, the criterion or the task's step: it would be bypassed."""
-    model = trainer.get_model()
+    model, criterion = trainer.get_model(), trainer.get_criterion()
     return (
         type(model) is HyperTransformer
-        and type(trainer.get_criterion()) is FusedCriterion
+        and type(criterion) in (FusedCriterion, LabelSmoothedCrossEntropyCriterion)
+        and not (criterion.report_accuracy or criterion.ignore_prefix_size)
         and type(trainer.task).train_step is FairseqTask.train_step
         and model.allows_graphs
         and has_gpu_kernels(model.decoder.stack.output.bias)
@@ -31,7 +33,7 @@ def can_run_as_graphs(trainer: Any) -> bool:
 
 
 class GraphedSteps:
-    """Stands in for the task's `train_step` and the fused criterion, on bundles of batches."""
+    """Stands in for the task's `train_step` and the criterion, on bundles of batches."""
 
     def __init__(self, model: HyperTransformer, criterion: Any) -> None:
         self.model, self.criterion = model, criterion

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import checkpoint_utils, utils
-from fairseq.data import data_utils
+from fairseq.data import Dictionary, data_utils
 from fairseq.data.indexed_dataset import MMapIndexedDataset, data_file_path
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
+from fairseq.optim import FairseqOptimizer
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
@@ -118,6 +119,15 @@ def _train_step(stock: Stock, trainer: Any, samples: list[Any], *args: Any, **kw
         return stock(trainer, samples, *args, **kwargs)
 
 
+@_wraps(FairseqOptimizer, "clip_grad_norm")
+def _clip_beside_the_weights(
+    stock: Stock, optimizer: Any, max_norm: float, aggregate_norm_fn: Stock | None = None
+) -> Tensor:
+    """With --cpu on a machine that has a GPU, fairseq moves the norm there, and then fails."""
+    device = next(optimizer.params).device
+    return stock(optimizer, max_norm, aggregate_norm_fn or (lambda norm: norm.to(device)))
+
+
 @_wraps(TranslationTask, "build_model")
 def _validate_with_fast_search(stock: Stock, task: Any, *args: Any, **kwargs: Any) -> Any:
     """With fairseq's generator, --eval-bleu can take longer than the training itself."""
@@ -127,6 +137,15 @@ def _validate_with_fast_search(stock: Stock, task: Any, *args: Any, **kwargs: An
         if settings.keys() <= {"beam", "lenpen"}:
             task.sequence_generator = ValidationGenerator(task.target_dictionary, **settings)
     return model
+
+
+@_wraps(Dictionary, "string")
+def _spell_from_a_list(
+    stock: Stock, dictionary: Any, tensor: Any, *args: Any, **kwargs: Any
+) -> str:
+    """fairseq walks a tensor element by element, which takes seconds of each --eval-bleu."""
+    is_sentence = isinstance(tensor, Tensor) and tensor.dim() == 1
+    return stock(dictionary, tensor.tolist() if is_sentence else tensor, *args, **kwargs)
 
 
 @_wraps(MMapIndexedDataset, "__getitem__")

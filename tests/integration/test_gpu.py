@@ -1,7 +1,11 @@
 """Training with the GPU kernels, bundled batches and CUDA graphs."""
 
+import argparse
+import importlib
+
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from hyper_mt import capture
 from hyper_mt.plugin.batches import Bundle
@@ -21,6 +25,7 @@ from tests.support import (
 
 with_gpu_kernels = pytest.mark.parametrize("kernel_device", ["interpreter", "cuda"], indirect=True)
 on_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+STOCK_LOSS = ["--criterion", "label_smoothed_cross_entropy"]
 REWIRED = ["--share-all-embeddings", "--space-only", "--rotary-positions", "--rsam-normalize"]
 # At these rates, a few updates grow a rounding error in every layer to about 1e-6.
 STABLE = [*SMOOTH, *NO_DROPOUT, "--warmup-updates", 60]
@@ -33,7 +38,12 @@ def state(trainer):
 @with_gpu_kernels
 @pytest.mark.parametrize(
     ("flags", "max_tokens", "bundles"),
-    [([], 10_000, [2]), (REWIRED, 10_000, [2]), (["--rsam-ascent-fraction", "0.5"], 1, [1, 1])],
+    [
+        ([], 10_000, [2]),
+        (REWIRED, 10_000, [2]),
+        (STOCK_LOSS, 10_000, [2]),
+        (["--rsam-ascent-fraction", "0.5"], 1, [1, 1]),
+    ],
 )
 def test_bundles_make_the_cpus_update(
     data, tmp_path, kernel_device, monkeypatch, flags, max_tokens, bundles
@@ -57,6 +67,34 @@ def test_bundles_make_the_cpus_update(
     assert largest_difference(state(trainer), state(plain)) < 1e-5
     for name in "loss", "nll_loss", "sample_size":
         assert found[name] == pytest.approx(expected[name], abs=2e-3)
+
+
+@with_gpu_kernels
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--no-cuda-graphs"],
+        [*STOCK_LOSS, "--report-accuracy"],
+        [*STOCK_LOSS, "--ignore-prefix-size", "1"],
+    ],
+)
+def test_what_a_graph_would_bypass_runs_batch_by_batch(data, tmp_path, kernel_device, flags):
+    trainer, _ = trainer_for(data, tmp_path, *flags, device=kernel_device)
+    assert not hasattr(trainer.task, "graphed_steps")
+
+
+def test_fairseqs_optimizers_clip_on_the_cpu_beside_a_gpu(monkeypatch):
+    from fairseq.optim.sgd import SGD
+
+    importlib.import_module("hyper_mt.plugin")
+    settings = argparse.Namespace(lr=[1], momentum=0, weight_decay=0)
+    # Fake tensors, unlike real ones, can go to the meta device and back. It stands in for a GPU.
+    with FakeTensorMode():
+        parameters = [torch.ones(3, requires_grad=True) for _ in range(2)]
+        sum(parameters).sum().backward()
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: "meta")
+        assert SGD(settings, parameters).clip_grad_norm(0.5).is_cpu
 
 
 def test_bundles_come_in_few_sizes_with_little_padding():
@@ -108,9 +146,7 @@ def test_a_cuda_graph_draws_the_random_numbers_of_its_function(device):
 
 
 @on_a_gpu
-@pytest.mark.parametrize(
-    "flags", [[], ["--no-cuda-graphs"], ["--criterion", "label_smoothed_cross_entropy"]]
-)
+@pytest.mark.parametrize("flags", [[], ["--no-cuda-graphs"], [*STOCK_LOSS, "--report-accuracy"]])
 def test_a_gpu_trains_as_the_cpu_does(data, tmp_path, device, flags):
     flags = *STABLE, "--max-update", 6, "--update-freq", 3, *flags
     for name in "cpu", device:
