@@ -48,11 +48,9 @@ class _LogNormalizer(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
     ) -> Tensor:
-        kernels, is_too_wide = (
-            kernels_for(x),
-            has_gpu_kernels(x) and x.shape[1] > WIDEST_FOR_GPU_KERNEL,
-        )
-        compute = kernels.log_normalizer if kernels and not is_too_wide else _in_chunks
+        is_too_wide = has_gpu_kernels(x) and x.shape[1] > WIDEST_FOR_GPU_KERNEL
+        kernels = None if is_too_wide else kernels_for(x)
+        compute = kernels.log_normalizer if kernels else _in_chunks
         total, *gradients = compute(x, weight, bias, counted, with_gradients)
         ctx.save_for_backward(*gradients)
         return total
