@@ -5,11 +5,11 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hyper_mt.decoding.translator import Translator
     from hyper_mt.geometry.manifold import Lorentz
     from hyper_mt.kg.predictor import LinkPredictor
     from hyper_mt.optim.adam import RiemannianAdam
     from hyper_mt.optim.sam import RiemannianSAM
-    from hyper_mt.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = ["LinkPredictor", "Lorentz", "RiemannianAdam", "RiemannianSAM", "Translator"]
@@ -20,7 +20,7 @@ _HOMES = {
     "Lorentz": "geometry.manifold",
     "RiemannianAdam": "optim.adam",
     "RiemannianSAM": "optim.sam",
-    "Translator": "translator",
+    "Translator": "decoding.translator",
 }
 
 

@@ -129,7 +129,7 @@ def trainer_for(data, tmp_path, *flags, device="cpu"):
     from fairseq.trainer import Trainer
 
     from hyper_mt.data.folder import DataFolder
-    from hyper_mt.plugin.training import Training
+    from hyper_mt.plugin.commands.training import Training
     from hyper_mt.runs.recipe import Recipe
 
     flags = [*TINY, *flags, *_on(device)]

@@ -69,7 +69,7 @@ def _train(args: argparse.Namespace, device: str) -> None:
     """Train a link predictor, or resume."""
     from hyper_mt.kg.graph import Graph
     from hyper_mt.kg.training import train
-    from hyper_mt.memory import reuse_freed_memory
+    from hyper_mt.support.memory import reuse_freed_memory
 
     overrides = {
         f.name: getattr(args, f.name) for f in dataclasses.fields(GraphSettings) if f.name in args

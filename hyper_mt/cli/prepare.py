@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hyper_mt.data.benchmarks import load_benchmark
-    from hyper_mt.files import refuse_existing
+    from hyper_mt.data.public import load_benchmark
+    from hyper_mt.support.files import refuse_existing
 
     refuse_existing(args.out)
     if args.corpus and (args.train or args.valid or args.test):
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def prepare_and_report(corpus: "Corpus", out: Path) -> None:
-    from hyper_mt.plugin.preparation import prepare
+    from hyper_mt.plugin.commands.preparation import prepare
 
     sizes, dropped = prepare(corpus, out)
     print(

@@ -26,10 +26,10 @@ def run(args: argparse.Namespace) -> None:
     if args.out is None and DEFAULT_PAGE.exists():
         raise UserError(f"{DEFAULT_PAGE} exists: name it with --out to replace it, or name another")
 
-    from hyper_mt.files import atomic_file
-    from hyper_mt.progress import say
     from hyper_mt.report import page, tables
     from hyper_mt.report.study import Study
+    from hyper_mt.support.files import atomic_file
+    from hyper_mt.support.progress import say
 
     out = args.out or DEFAULT_PAGE
     with atomic_file(out) as file:

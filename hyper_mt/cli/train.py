@@ -31,12 +31,12 @@ def train(
     dry_run: bool = False,
 ) -> None:
     from hyper_mt.data.folder import DataFolder
-    from hyper_mt.progress import say
     from hyper_mt.runs.recipe import Recipe
+    from hyper_mt.support.progress import say
 
     recipe, folder = Recipe(name), DataFolder.open(data)
 
-    from hyper_mt.plugin.training import Training
+    from hyper_mt.plugin.commands.training import Training
 
     training = Training.plan(recipe, folder, out, flags, workers)
     say(training.update_size)

@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hyper_mt.data.text import decode_lines
-    from hyper_mt.files import atomic_file
-    from hyper_mt.progress import track
-    from hyper_mt.translator import LINES_AT_ONCE, Translator
+    from hyper_mt.decoding.translator import LINES_AT_ONCE, Translator
+    from hyper_mt.support.files import atomic_file
+    from hyper_mt.support.progress import track
 
     if args.input and args.output and args.output.is_file() and args.output.samefile(args.input):
         raise UserError(f"--output would replace the input {args.input}: choose another file")

@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from hyper_mt.data.text import decode_lines
 from hyper_mt.errors import UserError
-from hyper_mt.files import atomic_file
-from hyper_mt.progress import say, track
+from hyper_mt.support.files import atomic_file
+from hyper_mt.support.progress import say, track
 
 MEGABYTE = 1 << 20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyper_mt.errors import UserError
-from hyper_mt.files import read_manifest, write_manifest
+from hyper_mt.support.files import read_manifest, write_manifest
 
 MANIFEST, SUBWORDS = "data.json", "sentencepiece.model"
 

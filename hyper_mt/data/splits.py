@@ -11,7 +11,7 @@ from hyper_mt.data.corpus import Corpus
 from hyper_mt.data.pool import map_chunks
 from hyper_mt.data.text import Pair
 from hyper_mt.errors import UserError
-from hyper_mt.progress import track
+from hyper_mt.support.progress import track
 
 # A set that is split off gets this share of the source sentences, up to this many.
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.05, 2000

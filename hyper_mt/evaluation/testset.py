@@ -5,12 +5,12 @@ from pathlib import Path
 
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.data.text import read_lines
+from hyper_mt.decoding.translator import Translator
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
-from hyper_mt.files import atomic_file
-from hyper_mt.progress import track
 from hyper_mt.runs.run import Run
-from hyper_mt.translator import Translator
+from hyper_mt.support.files import atomic_file
+from hyper_mt.support.progress import track
 
 
 def evaluate(

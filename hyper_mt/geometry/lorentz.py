@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from hyper_mt.constants import NEGLIGIBLE
+from hyper_mt.geometry.constants import NEGLIGIBLE
 
 
 def axis(x: Tensor, index: int) -> Tensor:

@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import flip_time, random_points, with_time
 from hyper_mt.geometry.manifold import Lorentz
-from hyper_mt.kernels import autograd as kernels
-from hyper_mt.kernels.dispatch import applies_to
 from hyper_mt.kg.settings import GraphSettings
 from hyper_mt.nn.lift import lift
 from hyper_mt.nn.lookup import look_up
+from hyper_mt.ops.cpu import autograd as kernels
+from hyper_mt.ops.cpu.dispatch import applies_to
 
 
 class GraphModel(nn.Module):

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from hyper_mt.errors import UserError
-from hyper_mt.files import atomic_folder, read_manifest, write_manifest
 from hyper_mt.kg.graph import Graph
 from hyper_mt.kg.settings import GraphSettings, flag_of
 from hyper_mt.runs.checkpoint import load_data, save_data
+from hyper_mt.support.files import atomic_folder, read_manifest, write_manifest
 
 MANIFEST, GRAPH = "kg.json", "graph.pt"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from hyper_mt.errors import UserError
 from hyper_mt.runs.recipe import CONFIGS, read_recipe, with_defaults
-from hyper_mt.settings import setting
+from hyper_mt.support.settings import setting
 
 CHOICES = {"optimizer": ("rsam", "riemannian_adam"), "loss": ("bce", "softmax")}
 _MAY_BE_ZERO = ("margin", "rho", "clip_norm", "seed")

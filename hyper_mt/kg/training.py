@@ -10,19 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyper_mt import capture
 from hyper_mt.errors import UserError
-from hyper_mt.files import locked
-from hyper_mt.kernels.graph import skip_answers
 from hyper_mt.kg.graph import Answers, Graph
 from hyper_mt.kg.model import GraphModel
 from hyper_mt.kg.ranking import ranks_of_split, summarize
 from hyper_mt.kg.run import GraphRun
 from hyper_mt.kg.settings import GraphSettings
+from hyper_mt.ops.cpu.link_prediction import skip_answers
+from hyper_mt.ops.cuda import capture
 from hyper_mt.optim.adam import RiemannianAdam
 from hyper_mt.optim.sam import RiemannianSAM
-from hyper_mt.progress import say, track
 from hyper_mt.runs.checkpoint import load_checkpoint, save_checkpoint
+from hyper_mt.support.files import locked
+from hyper_mt.support.progress import say, track
 
 
 class GraphTrainer:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyper_mt.kernels import autograd as cpu
-from hyper_mt.kernels.dispatch import applies_to
+from hyper_mt.ops.cpu import autograd as cpu
+from hyper_mt.ops.cpu.dispatch import applies_to
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def kernels_for(x: Tensor) -> Any:
     """A module with `Linear`, `Attention`, `rotated` and `log_normalizer`, or None."""
     if has_gpu_kernels(x):
-        return importlib.import_module("hyper_mt.gpu")
+        return importlib.import_module("hyper_mt.ops.cuda.kernels")
     return cpu if applies_to(x) else None
 
 

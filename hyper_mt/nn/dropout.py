@@ -7,8 +7,8 @@ follows. Here each row and each column draws one, and an element's is a hash of 
 import torch
 from torch import Tensor
 
-from hyper_mt.constants import HASH_MIXER
-from hyper_mt.kernels.dispatch import Dropout
+from hyper_mt.geometry.constants import HASH_MIXER
+from hyper_mt.ops.cpu.dispatch import Dropout
 
 _INT32 = torch.iinfo(torch.int32)
 

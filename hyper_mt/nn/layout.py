@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import centroid, flip_time
-from hyper_mt.kernels.dispatch import Sentences
 from hyper_mt.nn.backend import kernels_for
+from hyper_mt.ops.cpu.dispatch import Sentences
 
 
 class Padded(NamedTuple):

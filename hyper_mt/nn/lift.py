@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyper_mt.constants import MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
+from hyper_mt.geometry.constants import MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
 from hyper_mt.geometry.lorentz import axis, dot, with_time
 
 

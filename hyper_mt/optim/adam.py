@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.optim.adam import adam as euclidean_adam
 from torch.optim.optimizer import ParamsT
 
-from hyper_mt.capture import capturable
 from hyper_mt.geometry.manifold import manifold_of
-from hyper_mt.kernels import points as kernels
+from hyper_mt.ops.cpu import points as kernels
+from hyper_mt.ops.cuda.capture import capturable
 
 
 class RiemannianAdam(torch.optim.Optimizer):

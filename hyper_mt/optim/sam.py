@@ -20,10 +20,10 @@ from geoopt.optim.mixin import OptimMixin
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
-from hyper_mt.capture import capturable
 from hyper_mt.geometry.lorentz import flip_time
 from hyper_mt.geometry.manifold import manifold_of
-from hyper_mt.kernels import points as kernels
+from hyper_mt.ops.cpu import points as kernels
+from hyper_mt.ops.cuda.capture import capturable
 from hyper_mt.optim.adam import RiemannianAdam
 
 

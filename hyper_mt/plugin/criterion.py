@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hyper_mt.nn.loss import linear_cross_entropy
 from hyper_mt.plugin.model import HyperDecoder
-from hyper_mt.settings import setting
+from hyper_mt.support.settings import setting
 
 FUSED_CRITERION = "fused_label_smoothed_cross_entropy"
 

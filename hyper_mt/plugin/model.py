@@ -15,7 +15,7 @@ from omegaconf import II
 from torch import Tensor
 
 from hyper_mt.errors import UserError
-from hyper_mt.settings import setting
+from hyper_mt.support.settings import setting
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import UNSHAREABLE, Decoder, Encoded, Encoder, Transformer
 

@@ -19,13 +19,13 @@ from omegaconf import II
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
-from hyper_mt.capture import capturable
 from hyper_mt.errors import UserError
 from hyper_mt.geometry import lorentz
 from hyper_mt.geometry.manifold import Lorentz, manifold_of
+from hyper_mt.ops.cuda.capture import capturable
 from hyper_mt.optim.adam import RiemannianAdam
 from hyper_mt.optim.sam import RiemannianSAM
-from hyper_mt.settings import setting
+from hyper_mt.support.settings import setting
 
 # docs/results.md has the sweeps behind these.
 PLAIN_RHO, NORMALIZED_RHO = 0.003, 0.05

@@ -24,17 +24,17 @@ from fairseq.trainer import Trainer
 from omegaconf import open_dict
 from torch import Tensor
 
-from hyper_mt import capture
-from hyper_mt.memory import reuse_freed_memory
-from hyper_mt.plugin import passes
-from hyper_mt.plugin.batches import join_batches, split_batch
-from hyper_mt.plugin.graphs import GraphedSteps, can_run_as_graphs
-from hyper_mt.plugin.guards import check_training_flags, uses_plugin
-from hyper_mt.plugin.launch import launch
+from hyper_mt.ops.cuda import capture
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
+from hyper_mt.plugin.trainer import passes
+from hyper_mt.plugin.trainer.batches import join_batches, split_batch
+from hyper_mt.plugin.trainer.cuda_graphs import GraphedSteps, can_run_as_graphs
+from hyper_mt.plugin.trainer.guards import check_training_flags, uses_plugin
+from hyper_mt.plugin.trainer.launch import launch
 from hyper_mt.plugin.validation import ValidationGenerator
 from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints, copy_checkpoint, save_checkpoint
+from hyper_mt.support.memory import reuse_freed_memory
 
 Stock = Callable[..., Any]
 

@@ -8,7 +8,7 @@ from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
 from hyper_mt.errors import UserError
-from hyper_mt.settings import setting
+from hyper_mt.support.settings import setting
 
 
 @dataclass

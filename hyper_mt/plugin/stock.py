@@ -12,9 +12,9 @@ from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor, nn
 
 from hyper_mt.data.pool import chunks
+from hyper_mt.decoding.fast_search import length_limit
 from hyper_mt.errors import UserError
 from hyper_mt.runs.run import Run
-from hyper_mt.transformer.search import length_limit
 
 SENTENCES_PER_BATCH = 128
 # fairseq passes other string settings to `eval`, or opens them as files.

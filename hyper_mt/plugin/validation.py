@@ -6,7 +6,7 @@ import torch
 from fairseq import utils
 from torch import Tensor
 
-from hyper_mt.transformer.search import BeamSearch
+from hyper_mt.decoding.fast_search import BeamSearch
 
 
 class ValidationGenerator:

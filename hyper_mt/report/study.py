@@ -12,14 +12,14 @@ from torch import Tensor
 
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.data.text import read_lines
+from hyper_mt.decoding.loading import load_model
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
 from hyper_mt.evaluation.sharpness import Sharpness, measure_sharpness
 from hyper_mt.evaluation.testset import translate_split
-from hyper_mt.plugin.preparation import sample_training_pairs
-from hyper_mt.progress import say
+from hyper_mt.plugin.commands.preparation import sample_training_pairs
 from hyper_mt.report.record import Record
-from hyper_mt.trained import load_model
+from hyper_mt.support.progress import say
 from hyper_mt.transformer.model import Transformer
 
 SHARPNESS_PAIRS = 256

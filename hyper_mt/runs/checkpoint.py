@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from hyper_mt.errors import UserError
-from hyper_mt.files import atomic_file
+from hyper_mt.support.files import atomic_file
 
 # What fairseq stores besides tensors: settings, and the n-gram counts of --eval-bleu.
 _PLAIN_DATA: list[Any] = [

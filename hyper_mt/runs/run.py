@@ -8,10 +8,10 @@ from pathlib import Path
 from hyper_mt.data.folder import SUBWORDS, DataFolder
 from hyper_mt.data.subwords import Subwords
 from hyper_mt.errors import UserError
-from hyper_mt.files import atomic_folder, read_manifest, write_manifest
 from hyper_mt.optim.averaging import average_weights
 from hyper_mt.runs.checkpoint import load_checkpoint, save_checkpoint, updates_of
 from hyper_mt.runs.recipe import Recipe, Settings
+from hyper_mt.support.files import atomic_folder, read_manifest, write_manifest
 
 MANIFEST = "run.json"
 AVERAGED_BY_DEFAULT = 5

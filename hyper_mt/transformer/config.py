@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Optional
 
 from hyper_mt.errors import UserError
-from hyper_mt.settings import setting
+from hyper_mt.support.settings import setting
 
 # Beyond this, x₀² passes 1e6 and float32 no longer tells a point from the light cone.
 LARGEST_RADIUS = 8.0

@@ -43,7 +43,7 @@ def build_steps(path, growth, optimizer, steps, plain):
     import geoopt
 
     from hyper_mt import RiemannianSAM
-    from hyper_mt.memory import reuse_freed_memory
+    from hyper_mt.support.memory import reuse_freed_memory
 
     _, trainer = load(path, growth, optimizer)
     if plain:
@@ -61,7 +61,7 @@ def build_steps(path, growth, optimizer, steps, plain):
 
 
 def use_definitions():
-    from hyper_mt.kernels import points
+    from hyper_mt.ops.cpu import points
 
     points.applies_to = lambda *_: False
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from hyper_mt import capture
-from hyper_mt.plugin.batches import Bundle
+from hyper_mt.ops.cuda import capture
+from hyper_mt.plugin.trainer.batches import Bundle
 from tests.support import (
     BATCHES,
     NO_DROPOUT,

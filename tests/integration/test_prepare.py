@@ -7,7 +7,7 @@ import tarfile
 import pytest
 from fairseq.data import Dictionary, data_utils
 
-from hyper_mt.data import benchmarks, pool
+from hyper_mt.data import pool, public
 from hyper_mt.data.download import Download, fetch
 from hyper_mt.data.subwords import Subwords
 from hyper_mt.data.synthetic import generate
@@ -66,9 +66,9 @@ def publish(server, monkeypatch):
         pack(folder / name, members)
         checksum = hashlib.sha256((folder / name).read_bytes()).hexdigest()
         download = dataclasses.replace(
-            benchmarks.DOWNLOADS[name], url=f"{address}/{name}", checksum=f"sha256:{checksum}"
+            public.DOWNLOADS[name], url=f"{address}/{name}", checksum=f"sha256:{checksum}"
         )
-        monkeypatch.setitem(benchmarks.DOWNLOADS, name, download)
+        monkeypatch.setitem(public.DOWNLOADS, name, download)
 
     return publish
 
@@ -151,7 +151,7 @@ def test_too_large_a_vocabulary_is_told_the_size_that_fits_and_leaves_nothing(tm
 def test_iwslt14(tmp_path, publish):
     names = [
         f"IWSLT14.{name}.de-en.{language}.xml"
-        for name in benchmarks.IWSLT14_TEST_SETS
+        for name in public.IWSLT14_TEST_SETS
         for language in SIDES
     ]
     publish_iwslt14(
@@ -204,7 +204,7 @@ def test_the_real_wmt14_test_set(tmp_path, publish, public_data):
 
 def test_the_real_multi30k_matches_its_checksums(public_data):
     paths = list((public_data / "multi30k").iterdir())
-    assert [benchmarks.DOWNLOADS[path.name].matches(path) for path in paths] == [True] * 6
+    assert [public.DOWNLOADS[path.name].matches(path) for path in paths] == [True] * 6
 
 
 def test_a_download_is_checked_cached_and_never_left_half_done(tmp_path, server):

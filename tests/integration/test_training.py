@@ -104,7 +104,7 @@ def test_a_large_batch_is_computed_in_parts(data, tmp_path, monkeypatch):
         trainer_for(data, tmp_path, *SMOOTH, *NO_DROPOUT) for _ in range(2)
     )
     whole.train_step([batch(range(20))])
-    monkeypatch.setattr("hyper_mt.plugin.batches.CPU_TOKENS", 200)
+    monkeypatch.setattr("hyper_mt.plugin.trainer.batches.CPU_TOKENS", 200)
     passes = []
     split.get_model().register_forward_hook(lambda *_: passes.append(1))
     split.train_step([batch(range(20))])
@@ -302,7 +302,7 @@ def test_every_recipe_is_a_valid_command(data, tmp_path, recipe):
 
 def test_a_model_that_says_nothing_has_a_bleu_of_0(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "hyper_mt.transformer.search.BeamSearch.__call__",
+        "hyper_mt.decoding.fast_search.BeamSearch.__call__",
         lambda _, sources, *rest: [[0]] * len(sources),
     )
     assert "bleu 0 " in cli(

@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from hyper_mt import files
+from hyper_mt.support import files
 
 WRITER = """
 import pathlib, sys
-from hyper_mt import files
+from hyper_mt.support import files
 with getattr(files, sys.argv[1])(pathlib.Path(sys.argv[2])):
     print(flush=True)
     sys.stdin.read()

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from hyper_mt.geometry import lorentz
-from hyper_mt.kernels import forget_stale_code
 from hyper_mt.nn import backend
 from hyper_mt.nn.dropout import dropout
 from hyper_mt.nn.layout import PackedBatch, Padded
@@ -16,6 +15,7 @@ from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.nn.lookup import look_up
 from hyper_mt.nn.loss import linear_cross_entropy
 from hyper_mt.nn.rotary import rotate, turns_at
+from hyper_mt.ops.cpu import forget_stale_code
 from tests.support import random_batch, relative_error, small_model
 
 

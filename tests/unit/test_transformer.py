@@ -4,10 +4,10 @@ import sys
 import pytest
 import torch
 
+from hyper_mt.decoding.fast_search import BeamSearch
 from hyper_mt.errors import UserError
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
-from hyper_mt.transformer.search import BeamSearch
 from tests.support import REWIRED, pad_on_left, random_batch, relative_error, run, small_model
 
 NO_DROPOUT = {"attention_dropout": 0, "embed_dropout": 0}

@@ -1,0 +1,176 @@
+"""Lorentz attention over packed sentences, forward and backward.
+
+Queries are (rows, heads, head_dim), keys and values together (rows, 2, heads, head_dim).
+Weights are held as (keys, queries), so that the softmax runs down the rows with one query in each
+vector lane.
+"""
+
+import math
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from hyper_mt.ops.cpu.dispatch import parallel, share
+from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax_narrow, transpose
+from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
+from hyper_mt.ops.cpu.simd import LANES, Array, full, kernel, load, store
+
+
+@register_jitable
+def scratch_shape(queries: int, keys: int, head_dim: int) -> tuple[int, int, int]:
+    """Room for the weights, their gradient, and one head's queries transposed."""
+    return 3, max(keys, head_dim), -(-queries // LANES) * LANES
+
+
+@kernel
+def _weigh(query: Array, key: Array, sharpness: float, causal: bool, scratch: Array) -> None:
+    """scratch[0] = softmax(sharpness·⟨q,k⟩), for one head of one sentence."""
+    weights, columns = (
+        scratch[0, : len(key), : len(query)],
+        scratch[2, : query.shape[1], : len(query)],
+    )
+    transpose(query, columns, sharpness)
+    for i in range(len(query)):
+        columns[0, i] = -columns[0, i]
+    multiply_narrow(key, columns, weights, False)
+    if causal:
+        for j in range(len(key)):
+            for i in range(j):
+                weights[j, i] = -np.inf
+    softmax_narrow(weights, scratch[1])
+
+
+@kernel
+def attend(
+    query: Array,
+    key_value: Array,
+    sharpness: float,
+    causal: bool,
+    out: Array,
+    inverse_norms: Array,
+    scratch: Array,
+) -> None:
+    """One sentence: centroids of the values in `out`, and the factors that made them of means."""
+    for head in range(query.shape[1]):
+        key, value, mean = key_value[:, 0, head], key_value[:, 1, head], out[:, head]
+        _weigh(query[:, head], key, sharpness, causal, scratch)
+        multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
+        for i in range(len(mean)):
+            factor = ONE / math.sqrt(max(-inner(mean, mean, i), ONE))
+            set_point(mean, i, factor * mean[i, 0], mean, factor, mean, ZERO)
+            inverse_norms[i, head] = factor
+
+
+@kernel
+def _attend_backward(
+    inputs: tuple[Array, Array],
+    sharpness: float,
+    causal: bool,
+    outputs: tuple[Array, Array, Array],
+    gradients: tuple[Array, Array],
+    scratch: Array,
+) -> float:
+    """Fill the gradients of query, key and value, and return that of the sharpness."""
+    queries, keys = len(inputs[0]), len(inputs[1])
+    weights, d_scores = scratch[0, :keys, :queries], scratch[1, :keys, :queries]
+    columns = scratch[2, : inputs[0].shape[2], :queries]
+    d_sharpness = ZERO
+    for head in range(inputs[0].shape[1]):
+        query, key, value = inputs[0][:, head], inputs[1][:, 0, head], inputs[1][:, 1, head]
+        out, d_out, inverse_norms = outputs[0][:, head], outputs[1][:, head], outputs[2][:, head]
+        d_query, d_key, d_value = (
+            gradients[0][:, head],
+            gradients[1][:, 0, head],
+            gradients[1][:, 1, head],
+        )
+        _weigh(query, key, sharpness, causal, scratch)
+
+        # Through the centroid y: (g + (g·y)·flip_time(y))/‖c‖. d_query is free until the end.
+        d_mean = d_query
+        for i in range(queries):
+            along = (space_dot(d_out, out, i) + d_out[i, 0] * out[i, 0]) * inverse_norms[i]
+            d_time = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
+            set_point(d_mean, i, d_time, d_out, inverse_norms[i], out, along)
+        multiply_narrow(weights, d_mean, d_value, False)
+        transpose(d_mean, columns, sharpness)
+        multiply_narrow(value, columns, d_scores, False)
+
+        # Through the softmax: w·(g − Σ w·g).
+        for i in range(0, queries, LANES):
+            expected = full(0.0, LANES)
+            for j in range(keys):
+                expected += load(weights, j, i, LANES) * load(d_scores, j, i, LANES)
+            for j in range(keys):
+                store(
+                    d_scores,
+                    j,
+                    i,
+                    load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - expected),
+                )
+
+        multiply_narrow(d_scores.T, key, d_query, False)
+        multiply_narrow(d_scores, query, d_key, False)
+        for j in range(keys):
+            d_key[j, 0] = -d_key[j, 0]
+        for i in range(queries):
+            d_sharpness += inner(d_query, query, i)
+            d_query[i, 0] = -d_query[i, 0]
+    return d_sharpness / sharpness  # type: ignore[return-value]
+
+
+@parallel
+def forward(
+    query: Array,
+    key_value: Array,
+    query_starts: Array,
+    key_starts: Array,
+    sharpness: float,
+    causal: bool,
+    out: Array,
+    inverse_norms: Array,
+    scratch: Array,
+) -> None:
+    sentences, threads = len(query_starts) - 1, len(scratch)
+    for thread in numba.prange(threads):
+        first, last = share(sentences, np.int64(thread), threads)
+        for n in range(first, last):
+            q, k = (
+                slice(query_starts[n], query_starts[n + 1]),
+                slice(key_starts[n], key_starts[n + 1]),
+            )
+            attend(
+                query[q], key_value[k], sharpness, causal, out[q], inverse_norms[q], scratch[thread]
+            )
+
+
+@parallel
+def backward(
+    query: Array,
+    key_value: Array,
+    query_starts: Array,
+    key_starts: Array,
+    sharpness: float,
+    causal: bool,
+    out: Array,
+    inverse_norms: Array,
+    d_out: Array,
+    d_query: Array,
+    d_key_value: Array,
+    d_sharpness: Array,
+    scratch: Array,
+) -> None:
+    """`d_sharpness` gets one term for each sentence."""
+    sentences, threads = len(query_starts) - 1, len(scratch)
+    for thread in numba.prange(threads):
+        first, last = share(sentences, np.int64(thread), threads)
+        for n in range(first, last):
+            q, k = (
+                slice(query_starts[n], query_starts[n + 1]),
+                slice(key_starts[n], key_starts[n + 1]),
+            )
+            inputs, outputs = (query[q], key_value[k]), (out[q], d_out[q], inverse_norms[q])
+            gradients = d_query[q], d_key_value[k]
+            d_sharpness[n] = _attend_backward(
+                inputs, sharpness, causal, outputs, gradients, scratch[thread]
+            )

@@ -1,0 +1,106 @@
+"""Σ logsumexp(x·Wᵀ + b) and its gradients. Logits are computed twice, and never stored."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from hyper_mt.ops.cuda import tiles
+from hyper_mt.ops.cuda.tiles import (
+    Number,
+    Pointer,
+    block,
+    dot,
+    load,
+    softmax_step,
+    store,
+    tile_width,
+)
+
+# A program keeps `height` rows of one matrix, and walks over the other by `step`.
+TILE = {"height": 128, "step": 64, "num_warps": 8, "num_stages": 2}
+WORD_PROGRAMS = 512
+
+
+def log_normalizer(
+    x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
+) -> tuple[Tensor, ...]:
+    """The sum over the rows that are `counted`, and its gradients with respect to the three."""
+    inputs = [tensor.contiguous() for tensor in (x, weight, bias, counted)]
+    rows, (words, dim) = len(x), weight.shape
+    settings = rows, words, dim, tile_width(dim), tiles.EXACT
+    normalizers, d_x = x.new_empty(rows), torch.empty_like(inputs[0])
+    _over_words[(triton.cdiv(rows, TILE["height"]),)](*inputs, normalizers, d_x, *settings, **TILE)
+    total = (normalizers * counted).sum()
+    if not with_gradients:
+        return (total,)
+    blocks = triton.cdiv(words, TILE["height"])
+    shares = min(max(WORD_PROGRAMS // blocks, 1), triton.cdiv(rows, TILE["step"]))
+    d_weight, d_bias = x.new_empty(shares, words, dim), x.new_empty(shares, words)
+    _over_rows[blocks, shares](*inputs, normalizers, d_weight, d_bias, *settings, **TILE)
+    return total, d_x, d_weight.sum(0), d_bias.sum(0)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _over_words(
+    x: Pointer,
+    weight: Pointer,
+    bias: Pointer,
+    counted: Pointer,
+    normalizers: Pointer,
+    d_x: Pointer,
+    count: Number,
+    vocabulary: Number,
+    dim: tl.constexpr,
+    width: tl.constexpr,
+    precision: tl.constexpr,
+    height: tl.constexpr,
+    step: tl.constexpr,
+) -> None:
+    rows, columns = block(tl.program_id(0), height), tl.arange(0, width)
+    points = load(x, dim, rows, columns, count, dim)
+    top, total = tl.full((height,), -1e30, tl.float32), tl.zeros((height,), tl.float32)
+    mean = tl.zeros((height, width), tl.float32)
+    for index in range(tl.cdiv(vocabulary, step)):
+        words = block(index, step)
+        table = load(weight, dim, words, columns, vocabulary, dim)
+        offset = tl.load(bias + words, words < vocabulary, -float("inf"))[None, :]
+        logits = dot(points, table.T, precision) + offset
+        weights, shrink, top, total = softmax_step(logits, top, total)
+        mean = mean * shrink + dot(weights, table, precision)
+    tl.store(normalizers + rows, top + tl.log(total), rows < count)
+    factor = tl.load(counted + rows, rows < count, 0.0) / total
+    store(d_x, dim, rows, columns, count, dim, mean * factor[:, None])
+
+
+@triton.jit(do_not_specialize=["count"])
+def _over_rows(
+    x: Pointer,
+    weight: Pointer,
+    bias: Pointer,
+    counted: Pointer,
+    normalizers: Pointer,
+    d_weight: Pointer,
+    d_bias: Pointer,
+    count: Number,
+    vocabulary: Number,
+    dim: tl.constexpr,
+    width: tl.constexpr,
+    precision: tl.constexpr,
+    height: tl.constexpr,
+    step: tl.constexpr,
+) -> None:
+    words, columns, share = block(tl.program_id(0), height), tl.arange(0, width), tl.program_id(1)
+    table = load(weight, dim, words, columns, vocabulary, dim)
+    offset = tl.load(bias + words, words < vocabulary, -float("inf"))[:, None]
+    d_table, d_offset = tl.zeros((height, width), tl.float32), tl.zeros((height,), tl.float32)
+    for index in range(share, tl.cdiv(count, step), tl.num_programs(1)):
+        rows = block(index, step)
+        points = load(x, dim, rows, columns, count, dim)
+        normalizer = tl.load(normalizers + rows, rows < count, float("inf"))[None, :]
+        weights = tl.exp(dot(table, points.T, precision) + offset - normalizer)
+        weights *= tl.load(counted + rows, rows < count, 0.0)[None, :]
+        d_table += dot(weights, points, precision)
+        d_offset += tl.sum(weights, 1)
+    store(d_weight + share * vocabulary * dim, dim, words, columns, vocabulary, dim, d_table)
+    tl.store(d_bias + share * vocabulary + words, d_offset, words < vocabulary)

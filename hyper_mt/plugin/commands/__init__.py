@@ -1,0 +1,1 @@
+"""The parts of `hyper-mt` commands that need fairseq."""

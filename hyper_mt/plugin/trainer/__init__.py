@@ -1,0 +1,1 @@
+"""What a run that uses the plugin adds to fairseq's trainer."""
