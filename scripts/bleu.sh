@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Score a run on a prepared test set, by its recipe's conventions.
+# Score a run on a data folder's test set. Both may be fairseq's own folders.
 #
 #   scripts/bleu.sh RUN DATA [--split valid] [--beam N] [--checkpoint NAME] [--json]
 set -euo pipefail

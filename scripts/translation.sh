@@ -8,6 +8,7 @@
 #   RUN        another run folder, as for another seed
 #   SOURCE     de or en, to choose the direction
 #   ARCHIVES   a folder with the corpus's published files, in place of downloading them
+#   STAND_IN   set to 1 if those files are not the published ones
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 need_hyper_mt
@@ -18,8 +19,8 @@ data=${WORK:-work}/$corpus${SOURCE:+-from-$SOURCE}/data
 run=${RUN:-$(dirname "$data")/$(basename "$recipe" .toml)}
 
 [ -e "$data/data.json" ] ||
-    hyper-mt prepare "$corpus" --out "$data" ${SOURCE:+--source "$SOURCE"} ${ARCHIVES:+--archives "$ARCHIVES"}
+    hyper-mt prepare "$corpus" --out "$data" ${SOURCE:+--source "$SOURCE"} ${ARCHIVES:+--archives "$ARCHIVES"} ${STAND_IN:+--stand-in}
 hyper-mt train "$recipe" --data "$data" --out "$run" "$@"
 [[ " $* " != *" --dry-run "* ]] || exit 0
-[ "$run/checkpoint_average.pt" -nt "$run/checkpoint_last.pt" ] || hyper-mt average "$run"
+[ "$run/checkpoint_average.pt" -nt "$run/checkpoint_last.pt" ] || hyper-mt average "$run" --data "$data"
 "$ROOT/scripts/bleu.sh" "$run" "$data"

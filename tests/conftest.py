@@ -3,11 +3,13 @@ import http.server
 import os
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from hyper_mt.data.synthetic import generate
+from tests import toy
 from tests.support import cli, write_lines
 
 if not torch.cuda.is_available():
@@ -72,6 +74,15 @@ def data(tmp_path_factory):
         folder / "data",
     )
     return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def learned(tmp_path_factory):
+    """The toy corpus, prepared, and a finished run that translates it. Not to be changed."""
+    folder = tmp_path_factory.mktemp("learned")
+    data = toy.prepare(folder, toy.pairs())
+    cli(*toy.training(data, folder / "run"))
+    return SimpleNamespace(data=data, run=folder / "run")
 
 
 @pytest.fixture

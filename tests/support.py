@@ -1,17 +1,22 @@
 """Small models, batches and commands for the tests."""
 
 import contextlib
+import importlib
 import io
+import json
+import logging
 import os
+import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from hyper_mt.cli import main
-from hyper_mt.runs.checkpoint import load_checkpoint
+from hyper_mt.runs.storage import load_checkpoint
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
 
@@ -90,6 +95,13 @@ def cli(*arguments):
     return out
 
 
+def complaints(*arguments):
+    """What a `hyper-mt` command that must succeed wrote to stderr."""
+    code, _, err = _call(arguments)
+    assert code == 0, err
+    return err
+
+
 def refusal(*arguments):
     """The message of a `hyper-mt` command that must fail."""
     code, _, err = _call(arguments)
@@ -98,20 +110,42 @@ def refusal(*arguments):
     return err.splitlines()[-1]
 
 
-def _call(arguments):
-    from fairseq import checkpoint_utils
-    from fairseq.logging import progress_bar
+def bleu(*arguments):
+    return json.loads(cli(*arguments, "--json"))[0]["bleu"]
 
-    # fairseq keeps the best loss and its TensorBoard writers from one run to the next.
-    progress_bar._tensorboard_writers.clear()
-    vars(checkpoint_utils.save_checkpoint).pop("best", None)
-    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+
+def fairseq(command, *arguments):
+    """One of fairseq's own commands, in this process. Returns what it printed."""
+    module = importlib.import_module(f"fairseq_cli.{command}")
+    with _afresh() as (out, _), mock.patch("sys.argv", [command, *map(str, arguments)]):
+        module.cli_main()
+    return out.buffer.getvalue().decode()
+
+
+def _call(arguments):
+    with _afresh() as (out, err):
         try:
             code = main(list(map(str, arguments)))
         except SystemExit as stop:
             code = stop.code
     return code, out.buffer.getvalue().decode(), err.getvalue()
+
+
+@contextlib.contextmanager
+def _afresh():
+    from fairseq import checkpoint_utils
+    from fairseq.logging import progress_bar
+
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            yield out, err
+        finally:
+            # fairseq keeps the best loss and its TensorBoard writers from one run to the next.
+            progress_bar._close_writers()
+            progress_bar._tensorboard_writers.clear()
+            vars(checkpoint_utils.save_checkpoint).pop("best", None)
+            logging.root.handlers.clear()
 
 
 def training(data, out, *flags, recipe="demo", device="cpu"):
@@ -124,16 +158,19 @@ def _on(device):
     return ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
 
 
-def trainer_for(data, tmp_path, *flags, device="cpu"):
-    from fairseq import tasks
-    from fairseq.trainer import Trainer
-
+def plan(data, out, *flags):
     from hyper_mt.data.folder import DataFolder
     from hyper_mt.plugin.commands.training import Training
     from hyper_mt.runs.recipe import Recipe
 
-    flags = [*TINY, *flags, *_on(device)]
-    cfg = Training.plan(Recipe("demo"), DataFolder.open(data), tmp_path, flags).cfg
+    return Training.plan(Recipe("demo"), DataFolder.open(data), out, [*TINY, *map(str, flags)])
+
+
+def trainer_for(data, tmp_path, *flags, device="cpu"):
+    from fairseq import tasks
+    from fairseq.trainer import Trainer
+
+    cfg = plan(data, tmp_path, *flags, *_on(device)).cfg
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)
     trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
@@ -148,6 +185,16 @@ def weights(run_folder, name="last"):
 
 def largest_difference(first, second):
     return max((first[name] - second[name]).abs().max().item() for name in first)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def hypotheses(printed):
+    """fairseq-generate's translations, in order."""
+    found = dict(re.findall(r"^D-(\d+)\t\S+\t(.*)$", printed, re.MULTILINE))
+    return [found[number] for number in sorted(found, key=int)]
 
 
 def write_lines(path, lines):

@@ -7,7 +7,6 @@ so that `--help` answers at once.
 import argparse
 import io
 import logging
-import os
 import signal
 import sys
 import warnings
@@ -17,6 +16,7 @@ from typing import NoReturn
 import hyper_mt
 from hyper_mt.cli import average, demo, evaluate, kg, prepare, report, score, train, translate
 from hyper_mt.errors import UserError
+from hyper_mt.support.progress import discard_stdout
 
 COMMANDS = (demo, prepare, train, average, translate, score, evaluate, report, kg)
 
@@ -48,8 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.command(args)
         sys.stdout.flush()
     except BrokenPipeError:
-        # Python flushes stdout once more on leaving, which would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_stdout()
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (UserError, OSError) as error:

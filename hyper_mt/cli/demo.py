@@ -19,7 +19,9 @@ def run(args: argparse.Namespace) -> None:
     from hyper_mt.data.folder import DataFolder
     from hyper_mt.data.synthetic import generate
     from hyper_mt.data.text import read_lines
+    from hyper_mt.decoding.trained import Trained
     from hyper_mt.evaluation.testset import evaluate
+    from hyper_mt.runs.run import Run
 
     pairs = generate(TRAIN_PAIRS + 2 * HELD_OUT_PAIRS)
     test, valid, training = (
@@ -37,7 +39,8 @@ def run(args: argparse.Namespace) -> None:
         print("== Train a Lorentz Transformer with Riemannian SAM", flush=True)
         train("demo", data, out, [])
         print("== Translate unseen synthetic sentences", flush=True)
-        score = evaluate(out, DataFolder.open(data), "test")
+        folder = Run.open(out)
+        score = evaluate(Trained(folder, folder.choose_checkpoint()), DataFolder.open(data), "test")
         for (english, german), found in zip(
             test[:SAMPLES], read_lines(Path(score.name)), strict=False
         ):

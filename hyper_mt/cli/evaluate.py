@@ -1,7 +1,6 @@
-"""Translate a prepared test set and score it, by the recipe's conventions."""
+"""Translate a data folder's test set and score it, by the run's conventions."""
 
 import argparse
-from pathlib import Path
 
 from hyper_mt.cli import options
 from hyper_mt.cli.score import print_scores
@@ -9,16 +8,20 @@ from hyper_mt.cli.score import print_scores
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_decoding(parser)
-    parser.add_argument("--data", type=Path, required=True, help="a folder from `hyper-mt prepare`")
+    options.add_data(parser)
     options.add_split(parser)
+    options.add_scoring(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from hyper_mt.data.folder import DataFolder
+    from hyper_mt.decoding.trained import Trained
     from hyper_mt.evaluation.testset import evaluate
+    from hyper_mt.runs.run import Run
 
-    data = DataFolder.open(args.data)
-    print_scores(
-        [evaluate(args.run, data, args.split, args.checkpoint, args.beam, args.lenpen)], args.json
-    )
+    folder = Run.open(args.run, [args.data])
+    data = DataFolder.open(args.data, *folder.languages)
+    trained = Trained(folder, folder.choose_checkpoint(args.checkpoint))
+    given = {name: getattr(args, name) for name in ("tokenize", "lowercase") if getattr(args, name)}
+    print_scores([evaluate(trained, data, args.split, args.beam, args.lenpen, given)], args.json)

@@ -78,7 +78,7 @@ def _train(args: argparse.Namespace, device: str) -> None:
     graph = (
         Graph.read(args.data, args.encoding)
         if args.data
-        else Graph.download(settings.benchmark, args.archives)
+        else Graph.download(settings.benchmark, args.archives, args.stand_in)
     )
     sizes = ", ".join(f"{len(facts):,} {split}" for split, facts in graph.splits.items())
     print(

@@ -16,6 +16,39 @@ def add_archives(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--archives", type=Path, metavar="DIR", help="take the published files from DIR"
     )
+    parser.add_argument(
+        "--stand-in", action="store_true", help="the files in --archives are not the published ones"
+    )
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        required=True,
+        help="a folder from `hyper-mt prepare` or `fairseq-preprocess`",
+    )
+
+
+def add_moved_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="the run's data folder, if it has moved")
+
+
+def add_subword_model(parser: argparse.ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    for flag in "--sentencepiece-model", "--bpe-codes":
+        either.add_argument(
+            flag,
+            type=Path,
+            metavar="F",
+            dest="subword_model",
+            help="what the run's data was cut with, if the run lacks that",
+        )
+
+
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tokenize", help="13a, none, intl, char or zh")
+    parser.add_argument("--lowercase", action="store_true", help="ignore case")
 
 
 def add_split(parser: argparse.ArgumentParser) -> None:
@@ -42,5 +75,6 @@ def add_decoding(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--beam", type=int, metavar="N", help="beam size (default: the recipe's)")
     parser.add_argument("--lenpen", type=float, help="length penalty (default: the recipe's)")
     parser.add_argument(
-        "--checkpoint", help="best, last, average or a file (default: average, or else best)"
+        "--checkpoint",
+        help="best, last, average or a file (default: average if no worse, or else best)",
     )

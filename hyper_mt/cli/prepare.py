@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 from hyper_mt.cli import options
 from hyper_mt.errors import UserError
+from hyper_mt.support.progress import say
 
 if TYPE_CHECKING:
     from hyper_mt.data.corpus import Corpus
+    from hyper_mt.plugin.commands.preparation import Borrowed
 
 DEFAULT_VOCAB_SIZE = 8000
 
@@ -35,31 +37,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"joint subwords (default: the corpus's, or {DEFAULT_VOCAB_SIZE})",
     )
+    parser.add_argument(
+        "--vocab-from",
+        type=Path,
+        metavar="RUN_OR_DATA",
+        help="use this folder's subwords, as fine-tuning needs",
+    )
+    options.add_subword_model(parser)
     options.add_archives(parser)
     options.add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from hyper_mt.data.public import load_benchmark
+    from hyper_mt.data.public import load_public_corpus
     from hyper_mt.support.files import refuse_existing
 
     refuse_existing(args.out)
     if args.corpus and (args.train or args.valid or args.test):
         raise UserError(f"give either {args.corpus} or your own files, not both")
+    borrowed = _borrowed(args)
+    if borrowed and not args.corpus and not (args.source or args.target):
+        args.source, args.target = borrowed.folder.languages
     corpus = (
-        load_benchmark(args.corpus, args.source, args.target, args.archives)
+        load_public_corpus(args.corpus, args.source, args.target, args.archives, args.stand_in)
         if args.corpus
         else _own_corpus(args)
     )
     if args.vocab_size is not None:
         corpus = dataclasses.replace(corpus, vocab_size=args.vocab_size)
-    prepare_and_report(corpus, args.out)
+    if borrowed and borrowed.folder.moses:
+        corpus = dataclasses.replace(
+            corpus, cleaning=dataclasses.replace(corpus.cleaning, moses=True)
+        )
+    prepare_and_report(corpus, args.out, borrowed)
 
 
-def prepare_and_report(corpus: "Corpus", out: Path) -> None:
+def _borrowed(args: argparse.Namespace) -> "Borrowed | None":
+    if args.vocab_from is None:
+        if args.subword_model:
+            raise UserError(
+                "a subword model needs its dictionaries: name their folder with --vocab-from"
+            )
+        return None
+    if args.vocab_size is not None:
+        raise UserError("--vocab-from sets the vocabulary: leave out --vocab-size")
+
+    from hyper_mt.data.folder import DataFolder
+    from hyper_mt.plugin.commands.preparation import Borrowed
+    from hyper_mt.runs.run import Run, checkpoints_in
+
+    path = args.vocab_from
+    folder = Run.open(path) if Run.is_at(path) or checkpoints_in(path) else DataFolder.open(path)
+    return Borrowed(folder, args.subword_model or folder.subword_model())
+
+
+def prepare_and_report(corpus: "Corpus", out: Path, borrowed: "Borrowed | None" = None) -> None:
     from hyper_mt.plugin.commands.preparation import prepare
 
-    sizes, dropped = prepare(corpus, out)
+    sizes, dropped = prepare(corpus, out, borrowed)
+    for split, standard in (corpus.standard_sizes or {}).items():
+        if sizes[split] != standard:
+            say(
+                f"warning: {sizes[split]:,} {split} pairs, where the standard split has "
+                f"{standard:,}: scores will not be comparable with published ones"
+            )
     print(
         "dropped from train:", ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
     )

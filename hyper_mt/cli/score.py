@@ -17,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "outputs", nargs="+", type=Path, metavar="HYP", help="translations, one a line"
     )
     parser.add_argument("--ref", type=Path, required=True, help="the reference translations")
-    parser.add_argument("--tokenize", default="13a", help="13a (default), none, intl, char or zh")
-    parser.add_argument("--lowercase", action="store_true", help="ignore case")
+    options.add_scoring(parser)
     options.add_json(parser)
     options.add_encoding(parser)
 
@@ -29,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
 
     reference = list(read_lines(args.ref, args.encoding))
     outputs = [(str(path), list(read_lines(path, args.encoding))) for path in args.outputs]
-    print_scores(score(reference, outputs, args.tokenize, args.lowercase), args.json)
+    print_scores(score(reference, outputs, args.tokenize or "13a", args.lowercase), args.json)
 
 
 def print_scores(scores: list["Score"], as_json: bool) -> None:

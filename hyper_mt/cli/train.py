@@ -8,7 +8,11 @@ from hyper_mt.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_recipe(parser)
-    parser.add_argument("--data", type=Path, required=True, help="a folder from `hyper-mt prepare`")
+    options.add_data(parser)
+    for short, side in ("-s", "source"), ("-t", "target"):
+        parser.add_argument(
+            short, f"--{side}-lang", metavar="LANGUAGE", help=f"the {side} (default: the data's)"
+        )
     parser.add_argument(
         "--workers", type=int, metavar="N", help="processes (default: one per GPU, or 1)"
     )
@@ -19,7 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    train(args.recipe, args.data, args.out, args.flags, args.workers, args.dry_run)
+    train(
+        args.recipe,
+        args.data,
+        args.out,
+        args.flags,
+        args.workers,
+        args.dry_run,
+        (args.source_lang, args.target_lang),
+    )
 
 
 def train(
@@ -29,17 +41,23 @@ def train(
     flags: list[str],
     workers: int | None = None,
     dry_run: bool = False,
+    languages: tuple[str | None, str | None] = (None, None),
 ) -> None:
     from hyper_mt.data.folder import DataFolder
     from hyper_mt.runs.recipe import Recipe
+    from hyper_mt.runs.run import Run
     from hyper_mt.support.progress import say
 
-    recipe, folder = Recipe(name), DataFolder.open(data)
+    recipe = Recipe(name)
+    if not any(languages):
+        named = recipe.train.get("source-lang"), recipe.train.get("target-lang")
+        languages = Run.read(out).languages if Run.is_at(out) else named
+    folder = DataFolder.open(data, *languages)
 
     from hyper_mt.plugin.commands.training import Training
 
     training = Training.plan(recipe, folder, out, flags, workers)
     say(training.update_size)
     print(training.command, flush=True)
-    if not dry_run and not training.run():
-        say(f"{out} has finished already: raise --max-update to train on")
+    if not dry_run:
+        training.run()

@@ -47,6 +47,7 @@ class Corpus:
 
     Attributes:
         valid_every: split off every nth cleaned pair. By default, `prepare` picks the pairs.
+        standard_sizes: the number of pairs that each split has in the literature.
     """
 
     cleaning: Cleaning
@@ -55,3 +56,4 @@ class Corpus:
     valid: Iterable[Pair] | None = None
     test: Iterable[Pair] | None = None
     valid_every: int | None = None
+    standard_sizes: dict[str, int] | None = None

@@ -1,56 +1,136 @@
-"""A prepared data folder: fairseq's files, the subword model, and a note of what they hold."""
+"""A data folder: fairseq's files, from `hyper-mt prepare` or from `fairseq-preprocess`."""
 
+import dataclasses
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from hyper_mt.data.dictionary import Dictionary
+from hyper_mt.data.text import Pair
 from hyper_mt.errors import UserError
-from hyper_mt.support.files import read_manifest, write_manifest
+from hyper_mt.support.manifests import Described
 
-MANIFEST, SUBWORDS = "data.json", "sentencepiece.model"
+SUBWORDS = "sentencepiece.model"
+# A folder's subword model, under the names that fairseq's examples give it.
+SENTENCEPIECE_NAMES, BPE_NAMES = (
+    (SUBWORDS, "sentencepiece.bpe.model"),
+    ("code", "codes", "bpecodes"),
+)
+LANGUAGE = re.compile(r"\w+(-\w+)*")
 
 
 @dataclass(frozen=True)
-class DataFolder:
-    path: Path
+class VocabularyFolder(Described):
+    """What data folders and run folders share."""
+
     source: str
     target: str
-    moses: bool  # the text is Moses-tokenised and lowercased
+    moses: bool = False  # `prepare` tokenised and lowercased the text
+
+    def check(self) -> None:
+        super().check()
+        if not (LANGUAGE.fullmatch(self.source) and LANGUAGE.fullmatch(self.target)):
+            raise ValueError("source and target must be names of languages")
+
+    @property
+    def languages(self) -> Pair:
+        return self.source, self.target
+
+    @property
+    def vocabulary_path(self) -> Path:
+        return self.path
+
+    def dictionary_path(self, language: str) -> Path:
+        return self.vocabulary_path / f"dict.{language}.txt"
+
+    def dictionary(self, language: str) -> Dictionary:
+        return Dictionary.read(self.dictionary_path(language))
+
+    def vocabulary_fingerprints(self) -> list[str]:
+        return [self.dictionary(language).fingerprint() for language in self.languages]
+
+    def subword_model(self) -> Path | None:
+        paths = (self.vocabulary_path / name for name in (*SENTENCEPIECE_NAMES, *BPE_NAMES))
+        return next((path for path in paths if path.is_file()), None)
+
+
+@dataclass(frozen=True)
+class DataFolder(VocabularyFolder):
+    MANIFEST, FORMAT = "data.json", 1
 
     @classmethod
-    def open(cls, path: Path) -> "DataFolder":
-        return read_manifest(
-            cls, path / MANIFEST, "a data folder: make one with `hyper-mt prepare`"
-        )
+    def open(cls, path: Path, source: str | None = None, target: str | None = None) -> "DataFolder":
+        """In the direction that it was made for, unless a language says otherwise."""
+        folders = [cls.read(path)] if cls.is_at(path) else [cls(path, *p) for p in _pairs_in(path)]
+        if not folders:
+            raise UserError(
+                f"{path} is not a data folder: make one with `hyper-mt prepare` "
+                "or `fairseq-preprocess`"
+            )
+        backwards = [dataclasses.replace(f, source=f.target, target=f.source) for f in folders]
+        for candidates in folders, backwards:
+            fitting = [
+                f for f in candidates if source in (None, f.source) and target in (None, f.target)
+            ]
+            if len(fitting) == 1:
+                return fitting[0]
+        held = " and ".join("-".join(folder.languages) for folder in folders)
+        wanted = f", not {source or '*'}-{target or '*'}" if source or target else ""
+        raise UserError(f"{path} holds {held}{wanted}: check --data, or choose with -s and -t")
 
-    def save(self) -> None:
-        write_manifest(self, self.path / MANIFEST)
+    @property
+    def is_prepared(self) -> bool:
+        """By `hyper-mt prepare`, which keeps the text of the validation and the test set."""
+        return self.is_at(self.path)
 
-    def dictionary(self, language: str) -> Path:
-        return self.path / f"dict.{language}.txt"
+    def has(self, split: str) -> bool:
+        return bool(_files_of(self.binary(split, self.target)))
 
     def text(self, split: str, language: str) -> Path:
-        """Kept for the validation and the test set."""
         path = self.path / f"{split}.{language}"
         if not path.is_file():
-            raise UserError(
-                f"{self.path} has no {path.name}: choose another --split, or prepare with --{split}"
-            )
+            raise self.lacks(path.name)
         return path
 
-    def binary(self, split: str, language: str, suffix: str) -> Path:
-        return self.path / f"{split}.{self.source}-{self.target}.{language}.{suffix}"
+    def lacks(self, name: str) -> UserError:
+        return UserError(
+            f"{self.path} has no {name}: choose another --split, or prepare the data with that one"
+        )
+
+    def binary(self, split: str, language: str) -> Path:
+        """The path without .bin and .idx. As in fairseq, the other direction's files serve too."""
+        forth, back = (
+            self.path / f"{split}.{first}-{second}.{language}"
+            for first, second in (self.languages, self.languages[::-1])
+        )
+        return back if _files_of(back) and not _files_of(forth) else forth
 
     def fingerprint(self) -> str:
         """Changes with anything that training reads, but not with the folder's place."""
         digest = hashlib.sha256()
-        for language in self.source, self.target:
-            binaries = [
-                self.binary(split, language, kind)
-                for split in ("train", "valid")
-                for kind in ("bin", "idx")
-            ]
-            for path in self.dictionary(language), *binaries:
+        for language in self.languages:
+            train, valid = (_files_of(self.binary(split, language)) for split in ("train", "valid"))
+            for path in self.dictionary_path(language), *train, *valid:
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
+
+
+def _files_of(binary: Path) -> list[Path]:
+    return [
+        path for suffix in ("", ".bin", ".idx") if (path := Path(f"{binary}{suffix}")).is_file()
+    ]
+
+
+def _pairs_in(path: Path) -> list[Pair]:
+    """The language pairs that have dictionaries and a split."""
+    languages = sorted(file.name[5:-4] for file in path.glob("dict.*.txt"))
+    return [
+        (source, target)
+        for source in languages
+        for target in languages
+        if any(
+            _files_of(path / f"{s}.{source}-{target}.{source}") for s in ("train", "valid", "test")
+        )
+    ]

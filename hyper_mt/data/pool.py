@@ -2,11 +2,12 @@
 
 import itertools
 import multiprocessing
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import TypeVar
+
+from hyper_mt.support.cores import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,9 +25,7 @@ def map_chunks(function: Callable[[list[Item]], Result], items: Iterable[Item]) 
     stream = chunks(items, CHUNK)
     # A small corpus is done before a pool would have started.
     yield from map(function, itertools.islice(stream, 3))
-    workers = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    workers = usable_cores()
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         pending: deque[Future[Result]] = deque()
         for chunk in stream:

@@ -65,6 +65,7 @@ DOWNLOADS = {
 }
 
 IWSLT14_TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
+IWSLT14_SIZES = {"train": 160_239, "valid": 7_283, "test": 6_750}
 
 Lines = Iterator[str]
 Fetch = Callable[[str], Path]
@@ -97,7 +98,7 @@ def iwslt14(languages: Pair, get: Fetch) -> Corpus:
         for name in IWSLT14_TEST_SETS
     )
     cleaning = Cleaning(languages, max_words=175, max_ratio=1.5, moses=True)
-    return Corpus(cleaning, 10_000, train, test=test, valid_every=23)
+    return Corpus(cleaning, 10_000, train, test=test, valid_every=23, standard_sizes=IWSLT14_SIZES)
 
 
 def wmt14(languages: Pair, get: Fetch) -> Corpus:
@@ -129,26 +130,26 @@ def wmt14(languages: Pair, get: Fetch) -> Corpus:
 
 
 # Each with its default source language.
-BENCHMARKS = {"multi30k": (multi30k, "de"), "iwslt14": (iwslt14, "en"), "wmt14": (wmt14, "en")}
+CORPORA = {"multi30k": (multi30k, "de"), "iwslt14": (iwslt14, "en"), "wmt14": (wmt14, "en")}
 
 
-def load_benchmark(
-    name: str, source: str | None, target: str | None, archives: Path | None
+def load_public_corpus(
+    name: str, source: str | None, target: str | None, archives: Path | None, stand_in: bool
 ) -> Corpus:
-    if name not in BENCHMARKS:
+    if name not in CORPORA:
         raise UserError(
-            f"unknown corpus {name!r}: choose from {', '.join(BENCHMARKS)}, or give --train"
+            f"unknown corpus {name!r}: choose from {', '.join(CORPORA)}, or give --train"
         )
-    build, default_source = BENCHMARKS[name]
+    build, default_source = CORPORA[name]
     other = {"de": "en", "en": "de"}
     source = source or other.get(target or "", default_source)
     if source not in other or target not in (None, other[source]):
         raise UserError(f"{name} is German and English: --source and --target must be de and en")
-    return build((source, other[source]), lambda file: fetch(DOWNLOADS[file], archives))
+    return build((source, other[source]), lambda file: fetch(DOWNLOADS[file], archives, stand_in))
 
 
 def _pairs(archive: Path, members: list[str], extract: Callable[[Lines], Lines]) -> Iterator[Pair]:
-    source, target = (extract(member_lines(archive, member)) for member in members)
+    source, target = (extract(member_lines(archive, member, public=True)) for member in members)
     return pair_up(source, target, (members[0], members[1]))
 
 

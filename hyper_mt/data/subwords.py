@@ -1,87 +1,86 @@
-"""One sentencepiece BPE for both languages, whose ids are those of fairseq's dictionary."""
+"""Cutting text into a dictionary's subwords: by sentencepiece, by BPE codes, or at spaces."""
 
 import io
-import itertools
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import sentencepiece
 
-from hyper_mt.data.text import Pair, squeeze
+from hyper_mt.data.dictionary import CONTINUED, UNK, Dictionary
+from hyper_mt.data.text import squeeze
 from hyper_mt.errors import UserError
 
-BOS, PAD, EOS, UNK = range(4)
-SPECIAL_IDS = 4
-MAX_VOCAB_SIZE = 1_000_000
+# Lines to their ids, without EOS.
+Encode = Callable[[Iterable[str]], list[list[int]]]
+
+# Of the training text's subwords, this share must be ones that the model can make.
+MIN_COVERAGE = 0.97
 
 
-class Subwords:
-    def __init__(self, path: Path) -> None:
-        try:
-            self._model = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
-            self._model.id_to_piece(UNK)
-        except (RuntimeError, IndexError, OSError, ValueError):
-            raise UserError(
-                f"{path} is missing or damaged: copy it from the prepared data"
-            ) from None
-
-    def __len__(self) -> int:
-        return len(self._model)
-
-    def encode(self, lines: Iterable[str]) -> list[list[int]]:
-        return self._model.encode([squeeze(line) for line in lines], num_threads=1)
-
-    def decode(self, ids: list[int]) -> str:
-        return squeeze(self._model.decode(ids))
-
-    def piece(self, index: int) -> str:
-        return self._model.id_to_piece(index)
-
-
-def learn_subwords(sentences: Iterable[str], vocab_size: int, path: Path) -> None:
-    model = io.BytesIO()
-    try:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(sentences),
-            model_writer=model,
-            model_type="bpe",
-            vocab_size=vocab_size,
-            character_coverage=1.0,
-            max_sentence_length=1 << 14,
-            bos_id=BOS,
-            pad_id=PAD,
-            eos_id=EOS,
-            unk_id=UNK,
-            minloglevel=2,
+def subword_encoder(dictionary: Dictionary, model: Path | None) -> Encode:
+    """The dictionary says which kind of model is needed, if any."""
+    if not (dictionary.is_sentencepiece or dictionary.is_bpe):
+        return _by_symbols(dictionary, str.split)
+    if model is None:
+        flag = "--sentencepiece-model" if dictionary.is_sentencepiece else "--bpe-codes"
+        raise UserError(
+            f"the run has no subword model: give the one that its data was cut with as {flag}"
         )
-    except RuntimeError as error:
-        if fits := re.search(r"value <= (\d+)", str(error)):
-            raise UserError(
-                f"--vocab-size {vocab_size} is too large for this corpus: at most {fits[1]} fits"
-            ) from None
-        if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
-            raise UserError(
-                f"--vocab-size {vocab_size} is too small: the characters alone need {needed[1]}"
-            ) from None
-        raise
-    path.write_bytes(model.getvalue())
+    return (_by_sentencepiece if dictionary.is_sentencepiece else _by_codes)(dictionary, model)
 
 
-# One side of many sentences: all their ids, each sentence ended by EOS, and each one's length.
-Encoded = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]
+def load_sentencepiece(path: Path) -> sentencepiece.SentencePieceProcessor:
+    try:
+        model = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+        model.id_to_piece(UNK)
+    except (RuntimeError, IndexError, ValueError):
+        raise UserError(
+            f"{path} is damaged, or is no sentencepiece model: copy it from the prepared data, "
+            "or give the right one as --sentencepiece-model"
+        ) from None
+    return model
 
 
-def encode_pairs(model: Path, max_length: float, pairs: list[Pair]) -> tuple[list[Encoded], int]:
-    """Both sides' ids, and how many pairs were left out for having more than `max_length`."""
-    subwords = Subwords(model)
-    sources, targets = (subwords.encode(side) for side in zip(*pairs, strict=True))
-    fits = [max(len(s), len(t)) < max_length for s, t in zip(sources, targets, strict=True)]
-    sides = []
-    for side in sources, targets:
-        kept = [[*ids, EOS] for ids in itertools.compress(side, fits)]
-        ids = np.fromiter(itertools.chain.from_iterable(kept), np.int32)
-        sides.append((ids, np.fromiter(map(len, kept), np.int32)))
-    return sides, fits.count(False)
+def _by_sentencepiece(dictionary: Dictionary, path: Path) -> Encode:
+    model = load_sentencepiece(path)
+    pieces = model.id_to_piece(list(range(len(model))))
+    _check_fit(dictionary, set(pieces), path, "--sentencepiece-model")
+    ids = [dictionary.ids.get(piece, UNK) for piece in pieces]
+    is_direct = model.unk_id() == UNK and ids[UNK:] == list(range(UNK, len(ids)))
+
+    def encode(lines: Iterable[str]) -> list[list[int]]:
+        found = model.encode(list(map(squeeze, lines)), num_threads=1)
+        return found if is_direct else [[ids[index] for index in line] for line in found]
+
+    return encode
+
+
+def _by_codes(dictionary: Dictionary, path: Path) -> Encode:
+    from subword_nmt.apply_bpe import BPE
+
+    rows = [
+        line.split() for line in path.read_text("utf-8-sig", "replace").split("\n") if line.strip()
+    ]
+    if not rows or not all(len(row) in (2, 3) for row in rows):
+        raise UserError(f"{path} holds no BPE codes: give those of subword-nmt as --bpe-codes")
+    if len(rows[0]) == 3:  # fastBPE's, which have a count and no header
+        rows = [["#version:", "0.2"], *rows]
+    merges = {first + second for first, second, *_ in rows}
+    subwords = {merge.removesuffix("</w>") for merge in merges} | {m + CONTINUED for m in merges}
+    _check_fit(dictionary, subwords, path, "--bpe-codes")
+    bpe = BPE(io.StringIO("\n".join(" ".join(row[:2]) for row in rows)))
+    return _by_symbols(dictionary, lambda line: bpe.segment_tokens(line.split()))
+
+
+def _by_symbols(dictionary: Dictionary, cut: Callable[[str], list[str]]) -> Encode:
+    return lambda lines: [[dictionary.ids.get(s, UNK) for s in cut(line)] for line in lines]
+
+
+def _check_fit(dictionary: Dictionary, subwords: set[str], path: Path, flag: str) -> None:
+    entries = zip(dictionary.symbols, dictionary.counts, strict=True)
+    merged = {s: count for s, count in entries if len(s.removesuffix(CONTINUED)) > 1}
+    if sum(n for s, n in merged.items() if s in subwords) < MIN_COVERAGE * sum(merged.values()):
+        raise UserError(
+            f"{path} does not make this run's subwords: give the one that its data was cut with "
+            f"as {flag}"
+        )

@@ -18,6 +18,7 @@ Pair = tuple[str, str]
 
 # Bytes that failed to decode, or the NULs of UTF-16 read as UTF-8.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\udc80-\udcff]")
 
 
 def find_file(name: str | Path) -> Path | None:
@@ -30,10 +31,12 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
         yield from decode_lines(file, str(path), encoding)
 
 
-def decode_lines(file: Any, name: str, encoding: str = "utf-8") -> Iterator[str]:
+def decode_lines(
+    file: Any, name: str, encoding: str = "utf-8", lenient: bool = False
+) -> Iterator[str]:
     """The lines of a buffered binary file, plain or gzipped, composed (NFC) and without line ends.
 
-    Only LF ends a line. `name` is for messages.
+    Only LF ends a line. `name` is for messages. If `lenient`, what is not text becomes a space.
     """
     try:
         "a".encode(encoding)
@@ -55,6 +58,8 @@ def decode_lines(file: Any, name: str, encoding: str = "utf-8") -> Iterator[str]
             ) from None
         if not line.removeprefix("\ufeff"):
             return
+        if lenient:
+            line = _CONTROL.sub(" ", line)
         if _NOT_TEXT.search(line):
             raise UserError(
                 f"{name}, line {number}: not {encoding} text; save it as UTF-8, or name its "

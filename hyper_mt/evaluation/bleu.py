@@ -9,8 +9,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from hyper_mt.errors import UserError
-
-TOKENIZERS = ("13a", "none", "intl", "char", "zh")
+from hyper_mt.evaluation.tokenizers import TOKENIZERS
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,10 @@ class Score:
     chrf_signature: str
     bleu_p_value: float | None = None
     chrf_p_value: float | None = None
+    checkpoint: str | None = None  # if the output is a run's
 
     def __str__(self) -> str:
-        lines = [self.name]
+        lines = [f"{self.name}, by {self.checkpoint}" if self.checkpoint else self.name]
         for metric, score, p_value, signature in (
             ("BLEU", self.bleu, self.bleu_p_value, self.bleu_signature),
             ("chrF", self.chrf, self.chrf_p_value, self.chrf_signature),

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from hyper_mt.data.dictionary import PAD
 from hyper_mt.data.pool import chunks
-from hyper_mt.data.subwords import PAD
 from hyper_mt.geometry import lorentz
 from hyper_mt.geometry.manifold import Lorentz, manifold_of
 from hyper_mt.optim.adam import RiemannianAdam

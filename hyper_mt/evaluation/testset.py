@@ -1,59 +1,94 @@
-"""A run's score on a prepared validation or test set."""
+"""A checkpoint's score on a validation or test set, whose lines are taken as they are."""
 
+import dataclasses
 import hashlib
+import itertools
 from pathlib import Path
 
 from hyper_mt.data.folder import DataFolder
+from hyper_mt.data.pool import chunks
+from hyper_mt.data.subwords import subword_encoder
 from hyper_mt.data.text import read_lines
-from hyper_mt.decoding.translator import Translator
+from hyper_mt.decoding.trained import Trained
+from hyper_mt.decoding.translator import LINES_AT_ONCE
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
-from hyper_mt.runs.run import Run
+from hyper_mt.runs.settings import Settings
+from hyper_mt.support.caches import cache_folder
 from hyper_mt.support.files import atomic_file
 from hyper_mt.support.progress import track
 
+# A reference's word that the dictionary lacks. Nothing that a model writes may match it.
+UNKNOWN_WORD = "UNKNOWNINREF"
+
 
 def evaluate(
-    path: Path,
+    trained: Trained,
     data: DataFolder,
     split: str,
-    checkpoint: str | None = None,
     beam: int | None = None,
     lenpen: float | None = None,
+    conventions: Settings | None = None,
 ) -> Score:
     """The score, whose name is that of the file of translations."""
-    run = Run.open(path)
-    output = translate_split(run, data, split, checkpoint, beam, lenpen)
-    references = list(read_lines(data.text(split, data.target)))
-    return score(references, [(str(output), list(read_lines(output)))], **run.score)[0]
+    translations = translate_split(trained, data, split, beam, lenpen)
+    path = keep_translations(trained, split, translations)
+    references = split_text(data, split, data.target)
+    conventions = {**trained.run.score, **(conventions or {})}
+    (found,) = score(references, [(str(path), translations)], **conventions)
+    return dataclasses.replace(found, checkpoint=trained.checkpoint.path.name)
+
+
+def split_text(data: DataFolder, split: str, language: str) -> list[str]:
+    """Out of the binary files, if the folder has nothing else."""
+    if data.is_prepared:
+        return list(read_lines(data.text(split, language)))
+    dictionary = data.dictionary(language)
+    return [dictionary.spell(ids, UNKNOWN_WORD) for ids in _ids(data, split, language)]
 
 
 def translate_split(
-    run: Run,
+    trained: Trained,
     data: DataFolder,
     split: str,
-    checkpoint: str | None = None,
     beam: int | None = None,
     lenpen: float | None = None,
-) -> Path:
-    """Translate into RUN/translations, unless that is done.
+) -> list[str]:
+    decoding, sources = trained.decoding(beam, lenpen), _sources(trained, data, split)
+    parts = (trained.translate(part, *decoding) for part in chunks(sources, LINES_AT_ONCE))
+    return list(track(itertools.chain.from_iterable(parts), "translating", "lines", len(sources)))
 
-    The file's name tells apart whatever could change its content.
-    """
-    if (data.source, data.target, data.moses) != (run.source, run.target, run.moses):
+
+def keep_translations(trained: Trained, split: str, translations: list[str]) -> Path:
+    """In RUN/translations, or for a read-only run in the cache, under a name of their content."""
+    content = "".join(f"{line}\n" for line in translations).encode()
+    key, run = hashlib.sha256(content).hexdigest()[:8], trained.run
+    path = (
+        cache_folder(run.path / "translations")
+        / f"{split}.{trained.checkpoint.path.stem}.{key}.{run.target}"
+    )
+    if not (path.is_file() and path.read_bytes() == content):
+        with atomic_file(path) as file:
+            file.write(content)
+    return path
+
+
+def _sources(trained: Trained, data: DataFolder, split: str) -> list[list[int]]:
+    run = trained.run
+    if data.is_prepared and run.is_prepared and data.moses != run.moses:
         raise UserError(
-            f"{data.path} differs from the run's data in direction or tokenisation: "
-            "give the right --data"
+            f"{data.path} differs from the run's data in its tokenisation: give the right --data"
         )
-    source, weights = data.text(split, data.source), run.choose_checkpoint(checkpoint)
-    settings = repr((beam, lenpen, run.decode)).encode()
-    key = hashlib.sha256(weights.read_bytes() + source.read_bytes() + settings).hexdigest()[:8]
-    output = run.path / "translations" / f"{split}.{weights.stem}.{key}.{run.target}"
-    if not output.exists():
-        lines, translator = list(read_lines(source)), Translator.load(run.path, checkpoint)
-        translations = translator.stream(lines, beam, lenpen, tokenized=True)
-        output.parent.mkdir(exist_ok=True)
-        with atomic_file(output) as file:
-            for line in track(translations, "translating", "lines", len(lines)):
-                file.write(line.encode() + b"\n")
-    return output
+    if data.is_prepared and run.subword_model():
+        encode = subword_encoder(trained.source, run.subword_model())
+        return encode(split_text(data, split, data.source))
+    if data.vocabulary_fingerprints() != run.vocabulary_fingerprints():
+        raise UserError(f"{data.path} has another vocabulary than the run: give the right --data")
+    return _ids(data, split, data.source)
+
+
+def _ids(data: DataFolder, split: str, language: str) -> list[list[int]]:
+    # Only this needs fairseq, which takes a second to import.
+    from hyper_mt.plugin.datasets import read_ids
+
+    return [ids[:-1].tolist() for ids in read_ids(data, split, language)]

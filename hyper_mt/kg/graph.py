@@ -69,10 +69,12 @@ class Graph:
         return cls.of(triples)
 
     @classmethod
-    def download(cls, benchmark: str, archives: Path | None = None) -> "Graph":
+    def download(
+        cls, benchmark: str, archives: Path | None = None, stand_in: bool = False
+    ) -> "Graph":
         if benchmark not in DOWNLOADS:
             raise UserError("this recipe names no benchmark to download: give --data")
-        return cls.read(fetch(DOWNLOADS[benchmark], archives))
+        return cls.read(fetch(DOWNLOADS[benchmark], archives, stand_in))
 
     def both_ways(self, *splits: str) -> Tensor:
         """The splits' facts, then their inverses: relation r backwards is r + len(relations)."""

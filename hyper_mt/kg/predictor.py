@@ -16,7 +16,7 @@ from hyper_mt.kg.model import GraphModel
 from hyper_mt.kg.ranking import ranks_of_split, summarize
 from hyper_mt.kg.run import GraphRun
 from hyper_mt.kg.settings import GraphSettings
-from hyper_mt.runs.checkpoint import load_checkpoint
+from hyper_mt.runs.storage import load_checkpoint
 
 
 @dataclass(frozen=True)

@@ -8,32 +8,37 @@ from typing import Any
 from hyper_mt.errors import UserError
 from hyper_mt.kg.graph import Graph
 from hyper_mt.kg.settings import GraphSettings, flag_of
-from hyper_mt.runs.checkpoint import load_data, save_data
-from hyper_mt.support.files import atomic_folder, read_manifest, write_manifest
+from hyper_mt.runs.storage import load_data, save_data
+from hyper_mt.support.files import atomic_folder
+from hyper_mt.support.manifests import Described
 
-MANIFEST, GRAPH = "kg.json", "graph.pt"
+GRAPH = "graph.pt"
 
 
 @dataclass(frozen=True)
-class GraphRun:
-    path: Path
+class GraphRun(Described):
+    MANIFEST, FORMAT = "kg.json", 1
+
     settings: dict[str, Any]
     data_fingerprint: str
 
     @classmethod
     def open(cls, path: Path) -> "GraphRun":
-        return read_manifest(
-            cls, path / MANIFEST, "a knowledge-graph run: make one with `hyper-mt kg train`"
-        )
+        if not cls.is_at(path):
+            raise UserError(
+                f"{path} has no {cls.MANIFEST}, so it is not a knowledge-graph run: "
+                "make one with `hyper-mt kg train`"
+            )
+        return cls.read(path)
 
     @classmethod
     def start(cls, path: Path, graph: Graph, settings: GraphSettings) -> "GraphRun":
         """Make the folder, or make sure that an existing one holds the same experiment."""
         run = cls(path, dataclasses.asdict(settings), graph.fingerprint())
-        if not (path / MANIFEST).exists():
+        if not cls.is_at(path):
             with atomic_folder(path) as folder:
                 save_data(vars(graph), folder / GRAPH)
-                write_manifest(run, folder / MANIFEST)
+                dataclasses.replace(run, path=folder).save()
         begun = cls.open(path)
         if begun.data_fingerprint != run.data_fingerprint:
             raise UserError(
@@ -48,9 +53,6 @@ class GraphRun:
                     "or choose another --out"
                 )
         return run
-
-    def save(self) -> None:
-        write_manifest(self, self.path / MANIFEST)
 
     def graph(self) -> Graph:
         return Graph(**load_data(self.path / GRAPH, "splits"))

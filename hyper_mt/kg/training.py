@@ -20,7 +20,7 @@ from hyper_mt.ops.cpu.link_prediction import skip_answers
 from hyper_mt.ops.cuda import capture
 from hyper_mt.optim.adam import RiemannianAdam
 from hyper_mt.optim.sam import RiemannianSAM
-from hyper_mt.runs.checkpoint import load_checkpoint, save_checkpoint
+from hyper_mt.runs.storage import load_checkpoint, save_checkpoint
 from hyper_mt.support.files import locked
 from hyper_mt.support.progress import say, track
 

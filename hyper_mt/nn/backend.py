@@ -6,6 +6,8 @@ import importlib.util
 import logging
 import os
 import shutil
+import sysconfig
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from hyper_mt.ops.cpu import autograd as cpu
 from hyper_mt.ops.cpu.dispatch import applies_to
+from hyper_mt.support.caches import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +44,11 @@ def _runs_triton(device: torch.device) -> bool:
         lacking = "Triton"
     elif not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
         lacking = "a C compiler (install gcc or set CC)"
+    elif not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        lacking = "Python's headers (install python3-dev or python3-devel)"
     else:
+        if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
+            os.environ.setdefault("TRITON_HOME", str(cache_folder()))
         return True
     logger.warning("The GPU kernels need %s: the layers run uncompiled, and slower.", lacking)
     return False

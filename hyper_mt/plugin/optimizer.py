@@ -83,7 +83,7 @@ class FairseqRiemannianAdam(FairseqOptimizer):
     def multiply_grads(self, c: float) -> None:
         torch._foreach_mul_(self._gradients(), c)
 
-    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: None = None) -> Tensor:
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
         norm = get_total_norm(self._gradients(), foreach=True)
         if max_norm > 0:
             clip_grads_with_norm_(self.params, max_norm, norm, foreach=True)

@@ -2,9 +2,7 @@
 
 import jinja2
 
-from hyper_mt.data.subwords import SPECIAL_IDS
-from hyper_mt.data.text import read_lines
-from hyper_mt.errors import UserError
+from hyper_mt.data.dictionary import WORD_START
 from hyper_mt.report import plots, tables
 from hyper_mt.report.study import SHARPNESS_PAIRS, Result, Study
 
@@ -25,6 +23,7 @@ def render(study: Study) -> str:
         summary=tables.summary(study),
         each_run=tables.each_run(study),
         differences=tables.differences(study),
+        notices=tables.notices(study),
         signature=next((first.score.bleu_signature for first in firsts if first.score), None),
         samples=range(0, lines, max(lines // SAMPLES, 1))[:SAMPLES],
         curves=plots.learning_curves(study.groups),
@@ -39,10 +38,11 @@ def _embeddings(result: Result) -> str | None:
     """Of the subwords that occur in the training data."""
     if result.points is None:
         return None
-    path, points = result.record.run.dictionary, result.points[SPECIAL_IDS:]
-    entries = [line.rpartition(" ") for line in read_lines(path)]
-    if len(entries) != len(points) or not all(count.isdecimal() for _, _, count in entries):
-        raise UserError(f"{path} is damaged: copy it from the prepared data")
-    seen = [(n, word, int(count)) for n, (word, _, count) in enumerate(entries) if int(count)]
-    rows, words, counts = zip(*seen, strict=True)
-    return plots.embeddings(points[list(rows)], [w.lstrip("▁") for w in words], counts)
+    dictionary = result.record.run.dictionary(result.record.run.target)
+    seen = [n for n, count in enumerate(dictionary.counts) if count]
+    words = [dictionary.symbols[n].lstrip(WORD_START) for n in seen]
+    return (
+        plots.embeddings(result.points[seen], words, [dictionary.counts[n] for n in seen])
+        if seen
+        else None
+    )

@@ -1,87 +1,72 @@
 """What a run folder tells of its training, without its data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from hyper_mt.errors import UserError
-from hyper_mt.runs.checkpoint import load_checkpoint, settings_of, updates_of
+from hyper_mt.runs.checkpoint import Checkpoint
 from hyper_mt.runs.run import Run
+from hyper_mt.runs.settings import HOUSEKEEPING, Settings, spell
 
 Curve = dict[int, float]  # by update
-
-# fairseq's groups of settings that shape a result, with the flag that chooses each, if one does.
-_GROUPS = {
-    "model": "arch",
-    "optimizer": "optimizer",
-    "lr_scheduler": "lr_scheduler",
-    "criterion": "criterion",
-    "optimization": None,
-    "dataset": None,
-}
 
 
 @dataclass(frozen=True)
 class Record:
     run: Run
-    checkpoint: Path
+    checkpoint: Checkpoint
     seed: int
-    updates: int
     minutes: float
-    label_smoothing: float
-    trained_on: Path  # where the data was
-    settings: dict[str, Any]  # equal for runs that differ only in their seeds
+    settings: Settings  # equal for runs that differ only in their seeds
     training_loss: Curve
     validation_loss: Curve
     validation_bleu: Curve
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
-        run = Run.open(path)
+    def read(cls, path: Path, data: Sequence[Path]) -> "Record":
+        run = Run.open(path, data)
         checkpoint = run.choose_checkpoint()
-        state = load_checkpoint(checkpoint)
-        training, validation = (_scalars(run, log) for log in ("train_inner", "valid"))
-        try:
-            cfg = {name: settings_of(group) for name, group in state["cfg"].items()}
-            others = {"data": run.data_fingerprint[:8], "checkpoint": checkpoint.name, **run.decode}
-            return cls(
-                run=run,
-                checkpoint=checkpoint,
-                seed=int(cfg["common"]["seed"]),
-                updates=updates_of(state),
-                minutes=state["extra_state"]["previous_training_time"] / 60,
-                label_smoothing=float(cfg["criterion"].get("label_smoothing", 0)),
-                trained_on=Path(cfg["task"]["data"]),
-                settings={**_flags(cfg), **others},
-                training_loss=training.get("nll_loss", {}),
-                validation_loss=validation.get("nll_loss", {}),
-                validation_bleu=validation.get("bleu", {}),
-            )
-        except (KeyError, TypeError, ValueError, AttributeError):
-            raise UserError(
-                f"{checkpoint} lacks the settings of its training: put a whole copy in its place"
-            ) from None
+        training, validation = (_scalars(run, checkpoint, log) for log in ("train_inner", "valid"))
+        return cls(
+            run=run,
+            checkpoint=checkpoint,
+            seed=checkpoint.settings["seed"],
+            minutes=checkpoint.state.get("extra_state", {}).get("previous_training_time", 0) / 60,
+            settings=_what_shapes(run, checkpoint),
+            training_loss=training.get("nll_loss", {}),
+            validation_loss=validation.get("nll_loss", {}),
+            validation_bleu=validation.get("bleu", {}),
+        )
 
 
-def _flags(cfg: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """The flags that are set and that shape the result."""
-    # A Namespace repeats every group's settings, such as paths and the seed.
-    elsewhere = {name for group in cfg.keys() - _GROUPS.keys() for name in cfg[group]}
-    flags = {"distributed_world_size": cfg["distributed_training"]["distributed_world_size"]}
-    for group, chooser in _GROUPS.items():
-        if chooser:
-            flags[chooser] = cfg[group]["_name"]
-        flags |= {name: cfg[group][name] for name in sorted(cfg[group].keys() - elsewhere)}
-    flags.pop("num_workers", None)
-    return {f"--{name.replace('_', '-')}": value for name, value in flags.items() if value}
+def _what_shapes(run: Run, checkpoint: Checkpoint) -> Settings:
+    """The flags that are set, and all else but the seed that shapes the result."""
+    settings = {**checkpoint.settings, **run.settings}
+    flags = {
+        f"--{name}": spell(value)
+        for name, value in settings.items()
+        if value and name not in ("seed", *HOUSEKEEPING)
+    }
+    changes = "; ".join(
+        f"{c['flag']} {spell(c['from'])} → {spell(c['to'])} at update {c['update']}"
+        for c in run.changes
+    )
+    others = {
+        "data": run.data_fingerprint[:8],
+        "first weights": checkpoint.notes.get("first_weights"),
+        "changed on resuming": changes,
+        "averaged": spell(run.current_average() is not None),
+    }
+    return {**flags, **{name: value for name, value in others.items() if value}, **run.decode}
 
 
-def _scalars(run: Run, log: str) -> dict[str, Curve]:
+def _scalars(run: Run, checkpoint: Checkpoint, log: str) -> dict[str, Curve]:
     """Where a resumed run has logged an update twice, the later value holds."""
-    folder = run.path / "tensorboard" / log
-    if not folder.is_dir():
+    places = run.path / "tensorboard", checkpoint.group("common").get("tensorboard_logdir")
+    folder = next((path for place in places if place and (path := Path(place, log)).is_dir()), None)
+    if folder is None:
         return {}
     events = EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
     return {

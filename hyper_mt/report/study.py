@@ -1,23 +1,21 @@
 """Runs side by side: grouped by their settings, translated, scored and probed."""
 
-import contextlib
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch import Tensor
 
 from hyper_mt.data.folder import DataFolder
-from hyper_mt.data.text import read_lines
-from hyper_mt.decoding.loading import load_model
+from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
 from hyper_mt.evaluation.sharpness import Sharpness, measure_sharpness
-from hyper_mt.evaluation.testset import translate_split
-from hyper_mt.plugin.commands.preparation import sample_training_pairs
+from hyper_mt.evaluation.testset import keep_translations, split_text, translate_split
+from hyper_mt.plugin.datasets import read_ids
 from hyper_mt.report.record import Record
 from hyper_mt.support.progress import say
 from hyper_mt.transformer.model import Transformer
@@ -60,12 +58,12 @@ class Study:
 
     def __init__(self, runs: Sequence[Path], data: Sequence[Path], split: str) -> None:
         paths = list(dict.fromkeys(path.resolve() for path in runs))
-        records = [Record.read(path) for path in paths]
+        records = [Record.read(path, data) for path in paths]
         self.split = split
         self.sources: list[str] = []
         self.references: list[str] = []
         self.groups: list[Group] = []
-        folders = _find_data(records, [DataFolder.open(path) for path in data])
+        folders = _find_data(records, data)
         for found in filter(None, folders):
             self._read_split(found)
         root = os.path.commonpath([path.parent for path in paths])
@@ -76,26 +74,38 @@ class Study:
                 self._score(result, None if group is self.groups[0] else self._partner(result))
 
     def _read_split(self, data: DataFolder) -> None:
-        references = list(read_lines(data.text(self.split, data.target)))
+        references = split_text(data, self.split, data.target)
         if self.references not in ([], references):
             raise UserError(
                 f"{data.path} has another {self.split} set than the runs before it, "
                 "so their scores cannot be compared: make a report for each"
             )
         self.references = references
-        self.sources = list(read_lines(data.text(self.split, data.source)))
+        self.sources = split_text(data, self.split, data.source)
 
     def _measure(self, name: str, record: Record, data: DataFolder | None) -> Result:
-        model = load_model(record.run, record.checkpoint)
+        trained = Trained(record.run, record.checkpoint)
+        model = trained.model
         points = model.decoder.output.points.detach() if isinstance(model, Transformer) else None
         result = Result(name, record, sum(p.numel() for p in model.parameters()), points)
         if data is None:
-            say(f"{name}: its data is not at {record.trained_on}; give --data to score it")
+            say(f"{name}: its data has moved; give --data to score it")
             return result
         say(f"{name}: translating, and measuring sharpness")
-        result.translations = list(read_lines(translate_split(record.run, data, self.split)))
-        pairs = sample_training_pairs(data, SHARPNESS_PAIRS)
-        result.sharpness = measure_sharpness(model, pairs, record.label_smoothing)
+        result.translations = translate_split(trained, data, self.split)
+        keep_translations(trained, self.split, result.translations)
+        if data.has("train"):
+            sides = (
+                read_ids(data, "train", language, SHARPNESS_PAIRS) for language in data.languages
+            )
+            limits = trained.search.max_positions
+            pairs = [
+                (s, t)
+                for s, t in zip(*sides, strict=True)
+                if len(s) <= limits[0] and len(t) <= limits[1]
+            ]
+            smoothing = record.checkpoint.settings.get("label-smoothing", 0)
+            result.sharpness = measure_sharpness(model, pairs, smoothing)
         return result
 
     def _add(self, result: Result) -> None:
@@ -118,16 +128,15 @@ class Study:
             result.score = score(self.references, outputs, **conventions)[-1]
 
 
-def _find_data(records: list[Record], given: list[DataFolder]) -> list[DataFolder | None]:
+def _find_data(records: list[Record], given: Sequence[Path]) -> list[DataFolder | None]:
     """For each run, a folder with the content that it was trained on."""
     fingerprint = functools.cache(DataFolder.fingerprint)
-    wanted = [record.run.data_fingerprint for record in records]
-    for folder in given:
-        if fingerprint(folder) not in wanted:
-            raise UserError(f"none of the runs was trained on {folder.path}: give their --data")
-    found = {fingerprint(folder): folder for folder in given}
-    for record in records:
-        with contextlib.suppress(UserError, OSError):
-            folder = DataFolder.open(record.trained_on)
-            found.setdefault(fingerprint(folder), folder)
-    return [found.get(key) for key in wanted]
+
+    def among(folders: Iterable[DataFolder], record: Record) -> DataFolder | None:
+        return next((f for f in folders if fingerprint(f) == record.run.data_fingerprint), None)
+
+    for path in given:
+        if not any(among(record.checkpoint.data_folders([path]), record) for record in records):
+            raise UserError(f"none of the runs was trained on {path}: give their --data")
+    places = [*given, *(f.path for record in records for f in record.checkpoint.data_folders())]
+    return [among(record.checkpoint.data_folders(places), record) for record in records]

@@ -40,17 +40,29 @@ def _spread(values: Sequence[float], digits: int) -> str:
 
 
 def each_run(study: Study) -> Table:
-    heading = ["Run", "Seed", "Updates", "BLEU", "p", "chrF", "p"]
+    heading = ["Run", "Seed", "Checkpoint", "Updates", "BLEU", "p", "chrF", "p"]
     return [heading, *(_run_row(result) for group in study.groups for result in group.results)]
 
 
 def _run_row(result: Result) -> list[str]:
-    row, score = [result.name, str(result.record.seed), f"{result.record.updates:,}"], result.score
+    checkpoint, score = result.record.checkpoint, result.score
+    row = [result.name, str(result.record.seed), checkpoint.path.name, f"{checkpoint.updates:,}"]
     if score is None:
         return row + [MISSING] * 4
     for value, p_value in (score.bleu, score.bleu_p_value), (score.chrf, score.chrf_p_value):
         row += [f"{value:.2f}", MISSING if p_value is None else f"{p_value:.3f}"]
     return row
+
+
+def notices(study: Study) -> Table:
+    """What a reader must know of single runs."""
+    rows = [["Run", "Note"]]
+    for result in (result for group in study.groups for result in group.results):
+        if changes := result.record.settings.get("changed on resuming"):
+            rows.append([result.name, f"changed on resuming: {changes}"])
+        if warning := result.record.checkpoint.notes.get("warning"):
+            rows.append([result.name, str(warning)])
+    return rows
 
 
 def differences(study: Study) -> Table:

@@ -12,18 +12,26 @@ class Placement:
     rank: int
     local_rank: int
     world_size: int
+    nodes: int
+    is_slurms: bool
+
+    @property
+    def is_alone_on_slurm_node(self) -> bool:
+        return self.is_slurms and self.world_size == self.nodes
 
 
 def launcher_placement() -> Placement | None:
     """None unless a launcher started several processes."""
-    for rank, local_rank, world_size in (
-        ("RANK", "LOCAL_RANK", "WORLD_SIZE"),
-        ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
-    ):
-        if rank in os.environ and int(os.environ.get(world_size, 1)) > 1:
-            return Placement(
-                *(int(os.environ.get(name, 0)) for name in (rank, local_rank, world_size))
-            )
+
+    def number(name: str, default: int = 0) -> int:
+        return int(os.environ.get(name, default))
+
+    if "RANK" in os.environ and (count := number("WORLD_SIZE")) > 1:
+        nodes = max(count // number("LOCAL_WORLD_SIZE", count), 1)
+        return Placement(number("RANK"), number("LOCAL_RANK"), count, nodes, False)
+    if "SLURM_PROCID" in os.environ and (count := number("SLURM_STEP_NUM_TASKS")) > 1:
+        nodes = number("SLURM_STEP_NUM_NODES", number("SLURM_NNODES", 1))
+        return Placement(number("SLURM_PROCID"), number("SLURM_LOCALID"), count, nodes, True)
     return None
 
 

@@ -1,123 +1,163 @@
-"""A run folder, which holds all that is needed to translate and names nothing outside itself."""
+"""A run folder: checkpoints, and all else that is needed to translate with them."""
 
+import dataclasses
+import filecmp
 import re
-import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from hyper_mt.data.folder import SUBWORDS, DataFolder
-from hyper_mt.data.subwords import Subwords
+from hyper_mt.data.folder import DataFolder, VocabularyFolder
 from hyper_mt.errors import UserError
-from hyper_mt.optim.averaging import average_weights
-from hyper_mt.runs.checkpoint import load_checkpoint, save_checkpoint, updates_of
-from hyper_mt.runs.recipe import Recipe, Settings
-from hyper_mt.support.files import atomic_folder, read_manifest, write_manifest
+from hyper_mt.runs.checkpoint import Checkpoint
+from hyper_mt.runs.conventions import DECODE, SCORE, check_decoding, check_scoring
+from hyper_mt.runs.settings import Settings
+from hyper_mt.support.files import copy_file
 
-MANIFEST = "run.json"
-AVERAGED_BY_DEFAULT = 5
+_STEPS = re.compile(r"checkpoint(\d+|_\d+_\d+|_last)\.pt")
 
 
 @dataclass(frozen=True)
-class Run:
-    path: Path
-    source: str
-    target: str
-    moses: bool
-    data_fingerprint: str
-    decode: Settings
-    score: Settings
+class Run(VocabularyFolder):
+    """From `hyper-mt train`, `fairseq-train` or `fairseq-hydra-train`.
+
+    Attributes:
+        settings, changes: a copy of the last checkpoint's, for people and for the report.
+        is_prepared: the data came from `hyper-mt prepare`, so `moses` is known.
+        borrowed: the data folder, if this one lacks the vocabulary.
+    """
+
+    MANIFEST, FORMAT = "run.json", 2
+
+    data_fingerprint: str = ""
+    decode: Settings = field(default_factory=DECODE.copy)
+    score: Settings = field(default_factory=SCORE.copy)
+    settings: Settings = field(default_factory=dict)
+    changes: list[Settings] = field(default_factory=list)
+    is_prepared: bool = True
+    borrowed: Path = field(default=Path(), repr=False)
 
     @classmethod
-    def open(cls, path: Path) -> "Run":
-        return read_manifest(cls, path / MANIFEST, "a run folder: make one with `hyper-mt train`")
-
-    @classmethod
-    def start(cls, path: Path, data: DataFolder, recipe: Recipe) -> "Run":
-        """Make the folder, or make sure that an existing one was begun on the same data."""
-        run = cls(
-            path,
-            data.source,
-            data.target,
-            data.moses,
-            data.fingerprint(),
-            recipe.decode,
-            recipe.score,
+    def open(cls, path: Path, data: Sequence[Path] = ()) -> "Run":
+        """Also a folder of nothing but checkpoints, whose data is in its place or among `data`."""
+        if cls.is_at(path):
+            return cls.read(path)
+        if not checkpoints_in(path):
+            raise UserError(
+                f"{path} has no run.json and no checkpoint, so it is not a run folder: "
+                "make one with `hyper-mt train` or `fairseq-train`"
+            )
+        checkpoint = Checkpoint(max(checkpoints_in(path)))
+        folder = _data_of(checkpoint, data)
+        generation = checkpoint.group("generation")
+        return dataclasses.replace(
+            cls.of(path, folder, {name: generation.get(name, DECODE[name]) for name in DECODE}, {}),
+            borrowed=folder.path,
         )
-        if (path / MANIFEST).exists():
-            if cls.open(path).data_fingerprint != run.data_fingerprint:
-                raise UserError(
-                    f"{path} was trained on other data than {data.path}: give the same --data, "
-                    "or another --out"
-                )
-            return run
-        with atomic_folder(path) as folder:
-            for file in (
-                data.path / SUBWORDS,
-                data.dictionary(data.source),
-                data.dictionary(data.target),
-            ):
-                shutil.copyfile(file, folder / file.name)
-            write_manifest(run, folder / MANIFEST)
-        return run
 
-    def save(self) -> None:
-        write_manifest(self, self.path / MANIFEST)
+    @classmethod
+    def of(cls, path: Path, data: DataFolder, decode: Settings, score: Settings) -> "Run":
+        """Tokenised text is scored as it is, unless `score` says otherwise."""
+        if not data.is_prepared and data.dictionary(data.target).is_tokenized:
+            score = {"tokenize": "none", **score}
+        conventions = {**DECODE, **decode}, {**SCORE, **score}
+        described = *data.languages, data.moses, data.fingerprint(), *conventions
+        return cls(path, *described, is_prepared=data.is_prepared)
 
-    def subwords(self) -> Subwords:
-        return Subwords(self.path / SUBWORDS)
+    def check(self) -> None:
+        super().check()
+        check_decoding(**self.decode)
+        check_scoring(**self.score)
+        if not all(change.keys() == {"update", "flag", "from", "to"} for change in self.changes):
+            raise ValueError("each of changes needs update, flag, from and to")
 
     @property
-    def dictionary(self) -> Path:
-        """fairseq's list of the subwords, each with its count in the training data."""
-        return self.path / f"dict.{self.target}.txt"
+    def vocabulary_path(self) -> Path:
+        return self.path if self.is_at(self.path) else self.borrowed
+
+    def copy_vocabulary(self, data: DataFolder) -> None:
+        paths = [*map(data.dictionary_path, data.languages), *filter(None, [data.subword_model()])]
+        for path in paths:
+            copy = self.path / path.name
+            if copy.exists() and filecmp.cmp(path, copy, shallow=False):
+                continue
+            if copy.exists() and not self.is_at(self.path):
+                raise UserError(f"{copy} belongs to other data: save the run in another folder")
+            copy_file(path, copy)
 
     def checkpoint(self, name: str) -> Path:
         return self.path / f"checkpoint_{name}.pt"
 
-    def choose_checkpoint(self, name: str | None = None) -> Path:
-        """The one named; else an average that is up to date, the best, or the last."""
+    def choose_checkpoint(self, name: str | None = None) -> Checkpoint:
+        """The one named; else an average that is up to date and no worse, or the best one."""
         if name is not None:
-            path = next(
-                (p for p in (self.checkpoint(name), self.path / name, Path(name)) if p.is_file()),
-                None,
-            )
-            if path is None:
-                raise UserError(
-                    f"{self.path} has no checkpoint {name!r}: try best, last, "
-                    "average or a file name"
-                )
-            return path
-        average, best, last = map(self.checkpoint, ("average", "best", "last"))
-        if average.is_file() and (not last.is_file() or _updates(average) >= _updates(last)):
-            return average
-        if not (best.is_file() or last.is_file()):
+            return self._named(name)
+        average = self.current_average()
+        return average if average and average.notes.get("is_default", True) else self.best()
+
+    def current_average(self) -> Checkpoint | None:
+        """None if training has gone on since."""
+        if not self.checkpoint("average").is_file():
+            return None
+        average, last = Checkpoint(self.checkpoint("average")), self.checkpoint("last")
+        return None if last.is_file() and Checkpoint(last).updates > average.updates else average
+
+    def best(self) -> Checkpoint:
+        """On the validation set; without one, the latest."""
+        for name in "best", "last":
+            if self.checkpoint(name).is_file():
+                return Checkpoint(self.checkpoint(name))
+        if latest := self.steps() or checkpoints_in(self.path):
+            return Checkpoint(latest[-1])
+        raise UserError(f"{self.path} has no checkpoint yet: let training run for longer")
+
+    def steps(self) -> list[Path]:
+        """One checkpoint for each update that has any, in order."""
+        paths = [path for path in checkpoints_in(self.path) if _STEPS.fullmatch(path.name)]
+        by_updates = {Checkpoint(path).updates: path for path in reversed(paths)}
+        return [by_updates[updates] for updates in sorted(by_updates)]
+
+    def find_data(self, checkpoint: Checkpoint) -> DataFolder | None:
+        """The data that it was trained on, if that is still in its place."""
+        found = checkpoint.data_folders()
+        return next((data for data in found if data.fingerprint() == self.data_fingerprint), None)
+
+    def _named(self, name: str) -> Checkpoint:
+        paths = (self.checkpoint(name), self.path / name, Path(name))
+        if (path := next((path for path in paths if path.is_file()), None)) is None:
             raise UserError(
-                f"{self.path} has no checkpoint yet: let `hyper-mt train` run for longer"
+                f"{self.path} has no checkpoint {name!r}: try best, last, average or a file name"
             )
-        return best if best.is_file() else last
-
-    def average(self, last: int | None = None) -> list[Path]:
-        """Write the average of the last checkpoints, and return which those were."""
-        pattern = re.compile(r"checkpoint(\d+|_\d+_\d+|_last)\.pt")
-        by_updates = {
-            _updates(p): p
-            for p in sorted(self.path.iterdir(), reverse=True)
-            if pattern.fullmatch(p.name)
-        }
-        if last is None:
-            last = min(AVERAGED_BY_DEFAULT, len(by_updates))
-        if not 1 <= last <= len(by_updates):
+        checkpoint = Checkpoint(path)
+        if checkpoints_in(self.path):
+            checkpoint.check_wiring(self._reference_cfg(checkpoint), f"the run {self.path}")
+        if checkpoint.languages not in (self.languages, (None, None)):
             raise UserError(
-                f"{self.path} has {len(by_updates)} checkpoint(s): "
-                "--last must be between 1 and that"
+                f"{path} translates {'-'.join(map(str, checkpoint.languages))}, and {self.path} "
+                f"{'-'.join(self.languages)}: name the run that it belongs to"
             )
-        chosen = [by_updates[updates] for updates in sorted(by_updates)[-last:]]
-        state = load_checkpoint(chosen[-1])
-        state["model"] = average_weights(load_checkpoint(path)["model"] for path in chosen)
-        state.pop("last_optimizer_state", None)
-        save_checkpoint(state, self.checkpoint("average"))
-        return chosen
+        return checkpoint
+
+    def _reference_cfg(self, named: Checkpoint) -> Any:
+        """A damaged best checkpoint must not keep the run's other ones from being used."""
+        try:
+            return self.best().cfg
+        except UserError:
+            return named.cfg
 
 
-def _updates(path: Path) -> int:
-    return updates_of(load_checkpoint(path))
+def checkpoints_in(path: Path) -> list[Path]:
+    return sorted(path.glob("checkpoint*.pt"))
+
+
+def _data_of(checkpoint: Checkpoint, given: Sequence[Path]) -> DataFolder:
+    """Of the given folders, one with the checkpoint's vocabulary; or else the one that it names."""
+    vocabulary = checkpoint.vocabulary_fingerprints()
+    for folder in *checkpoint.data_folders(given), *checkpoint.data_folders():
+        if vocabulary in (None, folder.vocabulary_fingerprints()):
+            return folder
+    raise UserError(
+        f"{checkpoint.path.parent} has no dictionaries, and its data is not at "
+        f"{checkpoint.group('task').get('data')}: give that folder as --data"
+    )

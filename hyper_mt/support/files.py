@@ -1,23 +1,19 @@
-"""The files and folders that commands leave: written whole or not at all, and versioned."""
+"""The files and folders that commands leave: written whole or not at all."""
 
 import contextlib
-import dataclasses
 import fcntl
 import glob
-import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO
 
 import filelock
 
 from hyper_mt.errors import UserError
 
-FORMAT_VERSION = 1
-
-Record = TypeVar("Record")
+LOCK = ".lock"
 
 
 @contextlib.contextmanager
@@ -67,7 +63,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 def refuse_existing(path: Path) -> None:
     content = path.iterdir() if path.is_dir() else [path] if path.exists() else []
-    if any(file.suffix != ".partial" for file in content):
+    if any(file.suffix != ".partial" and file.name != LOCK for file in content):
         raise UserError(
             f"{path} already exists and is not empty: remove it, or choose another --out"
         )
@@ -99,39 +95,33 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def write_manifest(record: Any, path: Path) -> None:
-    """Describe a folder in JSON: the format version and a dataclass's fields, except its `path`."""
-    fields = {"format": FORMAT_VERSION, **dataclasses.asdict(record)}
-    del fields["path"]
-    with atomic_file(path) as file:
-        file.write(json.dumps(fields, indent=2, ensure_ascii=False).encode() + b"\n")
-
-
-def read_manifest(kind: Callable[..., Record], path: Path, expected: str) -> Record:
-    """The dataclass that `write_manifest` stored. `expected` says what the folder should be."""
-    if not path.is_file():
-        raise UserError(f"{path.parent} has no {path.name}, so it is not {expected}")
-    try:
-        fields = json.loads(path.read_bytes())
-        version = fields.pop("format")
-        if version == FORMAT_VERSION:
-            return kind(path=path.parent, **fields)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{path} is damaged: restore it from a copy") from None
-    raise UserError(
-        f"{path.parent} has format {version}, which this hyper_mt does not know: upgrade it"
-    )
+def copy_file(source: Path, destination: Path) -> None:
+    with source.open("rb") as original, atomic_file(destination) as file:
+        shutil.copyfileobj(original, file)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep a second training process out of the folder, and clear away what a killed one left."""
+    """Keep a second training process out of the folder, and clear away what a killed one left.
+
+    A folder that did not exist, and into which nothing is written, is removed again.
+    """
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        with filelock.FileLock(folder / ".lock", timeout=10):
-            for partial in folder.glob(".*.partial"):
-                _remove(partial)
-            yield
+        lock = filelock.FileLock(folder / LOCK, timeout=10).acquire()
     except filelock.Timeout:
         raise UserError(
-            f"another process is training in {folder}: wait for it, or choose another --out"
+            f"another process is training in {folder}: wait for it, or choose another folder"
         ) from None
+    with lock:
+        try:
+            for partial in folder.glob(".checkpoint*.partial"):
+                _remove(partial)
+            yield
+        finally:
+            if made and [file.name for file in folder.iterdir()] == [LOCK]:
+                (folder / LOCK).unlink()
+                with contextlib.suppress(OSError):
+                    for path in made:
+                        path.rmdir()

@@ -1,5 +1,6 @@
 """A progress bar on a terminal, and a plain line now and then in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -28,3 +29,8 @@ def track(items: Iterable[Item], label: str, unit: str, total: int | None = None
 def say(message: str) -> None:
     """A line for the user, on stderr and clear of any bar."""
     tqdm.write(message, file=sys.stderr)
+
+
+def discard_stdout() -> None:
+    """For when its reader has left. Python flushes stdout on leaving, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -46,7 +46,14 @@ def time_wmt14(args):
             write_archives(folder, pairs, count)
             data = folder / "data"
             measure(
-                f"prepare, {count:,} pairs", "prepare", "wmt14", "--archives", folder, "--out", data
+                f"prepare, {count:,} pairs",
+                "prepare",
+                "wmt14",
+                "--archives",
+                folder,
+                "--stand-in",
+                "--out",
+                data,
             )
             if count == args.pairs:
                 measure(

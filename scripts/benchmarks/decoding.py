@@ -8,7 +8,7 @@ import tempfile
 from benchmarks.harness import Contender, race
 from hyper_mt.data.folder import SUBWORDS, DataFolder
 from hyper_mt.data.pool import chunks
-from hyper_mt.data.subwords import Subwords
+from hyper_mt.data.subwords import load_sentencepiece
 from hyper_mt.data.text import read_lines
 
 
@@ -50,13 +50,13 @@ def build_translator(run, calls, beam):
 def convert(run, folder):
     from ctranslate2.converters import FairseqConverter
 
-    from hyper_mt.runs.checkpoint import allow_fairseq_checkpoints
     from hyper_mt.runs.run import Run
+    from hyper_mt.runs.storage import allow_fairseq_checkpoints
 
     allow_fairseq_checkpoints()
     opened = Run.open(run)
     converter = FairseqConverter(
-        str(opened.choose_checkpoint()), str(run), opened.source, opened.target
+        str(opened.choose_checkpoint().path), str(run), opened.source, opened.target
     )
     converter.convert(folder, force=True)
 
@@ -66,18 +66,15 @@ def build_ctranslate2(folder, run, calls, beam):
     sys.modules["torch"] = None
     import ctranslate2
 
-    subwords = Subwords(run / SUBWORDS)
-    ids = {subwords.piece(index): index for index in range(len(subwords))}
+    subwords = load_sentencepiece(run / SUBWORDS)
     cores = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
     # One single-threaded replica a core is its fastest setting for so small a model.
     translator = ctranslate2.Translator(folder, "auto", inter_threads=cores, intra_threads=1)
 
     def translate(lines):
-        pieces = [list(map(subwords.piece, line)) for line in subwords.encode(lines)]
+        pieces = subwords.encode(lines, out_type=str, num_threads=1)
         size = min(128, -(-len(lines) // cores))
         results = translator.translate_batch(pieces, beam_size=beam, max_batch_size=size)
-        return [
-            subwords.decode([ids[piece] for piece in result.hypotheses[0]]) for result in results
-        ]
+        return [subwords.decode(result.hypotheses[0]) for result in results]
 
     return lambda _: [translate(lines) for lines in calls]

@@ -10,15 +10,10 @@ import pytest
 
 from hyper_mt import Translator
 from hyper_mt.data.text import read_lines
-from tests.support import FIXTURES, ROOT, cli, run, write_lines
+from tests.support import FIXTURES, ROOT, cli, hypotheses, run, write_lines
 
 PLUGIN = "--user-dir", "hyper_mt"
 STORED = FIXTURES / "run_v1"
-
-
-def hypotheses(printed):
-    found = dict(re.findall(r"^D-(\d+)\t\S+\t(.*)$", printed, re.MULTILINE))
-    return [found[number] for number in sorted(found, key=int)]
 
 
 def test_the_papers_command_then_validate_and_generate_with_an_ensemble(data, tmp_path):

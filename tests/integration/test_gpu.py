@@ -1,7 +1,6 @@
 """Training with the GPU kernels, bundled batches and CUDA graphs."""
 
 import argparse
-import importlib
 
 import pytest
 import torch
@@ -83,10 +82,10 @@ def test_what_a_graph_would_bypass_runs_batch_by_batch(data, tmp_path, kernel_de
     assert not hasattr(trainer.task, "graphed_steps")
 
 
-def test_fairseqs_optimizers_clip_on_the_cpu_beside_a_gpu(monkeypatch):
+def test_fairseqs_optimizers_clip_on_the_cpu_beside_a_gpu(data, tmp_path, monkeypatch):
     from fairseq.optim.sgd import SGD
 
-    importlib.import_module("hyper_mt.plugin")
+    trainer, _ = trainer_for(data, tmp_path)
     settings = argparse.Namespace(lr=[1], momentum=0, weight_decay=0)
     # Fake tensors, unlike real ones, can go to the meta device and back. It stands in for a GPU.
     with FakeTensorMode():
@@ -94,7 +93,8 @@ def test_fairseqs_optimizers_clip_on_the_cpu_beside_a_gpu(monkeypatch):
         sum(parameters).sum().backward()
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: "meta")
-        assert SGD(settings, parameters).clip_grad_norm(0.5).is_cpu
+        trainer._optimizer = SGD(settings, parameters)
+        assert trainer.clip_grad_norm(0.5).is_cpu
 
 
 def test_bundles_come_in_few_sizes_with_little_padding():

@@ -15,7 +15,7 @@ from hyper_mt.kg.model import GraphModel
 from hyper_mt.kg.ranking import filtered_ranks
 from hyper_mt.kg.settings import GraphSettings
 from hyper_mt.kg.training import GraphTrainer
-from hyper_mt.runs.checkpoint import load_checkpoint
+from hyper_mt.runs.storage import load_checkpoint
 from tests.support import cli, largest_difference, refusal, relative_error, write_lines
 
 PEOPLE = [(f"person {n}", n % 5) for n in range(40)]

@@ -1,22 +1,23 @@
 import dataclasses
 import hashlib
 import io
-import shutil
 import tarfile
 
 import pytest
 from fairseq.data import Dictionary, data_utils
 
 from hyper_mt.data import pool, public
-from hyper_mt.data.download import Download, fetch
-from hyper_mt.data.subwords import Subwords
 from hyper_mt.data.synthetic import generate
 from hyper_mt.data.text import read_lines
-from hyper_mt.errors import UserError
-from tests.support import cli, refusal, run, write_lines
+from tests.support import cli, complaints, refusal, write_lines
 
 PAIRS = generate(460)
 SIDES = dict(zip(("en", "de"), zip(*PAIRS, strict=True), strict=True))
+IWSLT14_TEST_FILES = [
+    f"IWSLT14.{name}.de-en.{language}.xml"
+    for name in public.IWSLT14_TEST_SETS
+    for language in SIDES
+]
 
 
 def own(tmp_path, pairs, *flags):
@@ -127,7 +128,7 @@ def test_fairseq_reads_back_every_pair_in_order(tmp_path, monkeypatch, chunk):
     for language, lines in SIDES.items():
         assert binarized(tmp_path / "data", "train", "en-de", language) == list(lines)
     assert len(binarized(tmp_path / "data", "valid", "en-de", "en")) == 2
-    assert len(Subwords(tmp_path / "data" / "sentencepiece.model")) == 200
+    assert len(Dictionary.load(str(tmp_path / "data/dict.en.txt"))) == 200
 
 
 def test_sets_that_are_split_off_share_no_source_sentence(tmp_path):
@@ -149,13 +150,9 @@ def test_too_large_a_vocabulary_is_told_the_size_that_fits_and_leaves_nothing(tm
 
 
 def test_iwslt14(tmp_path, publish):
-    names = [
-        f"IWSLT14.{name}.de-en.{language}.xml"
-        for name in public.IWSLT14_TEST_SETS
-        for language in SIDES
-    ]
     publish_iwslt14(
-        publish, dict.fromkeys(names, text(["It’s A test."], '<doc>\n<seg id="1"> {} </seg>'))
+        publish,
+        dict.fromkeys(IWSLT14_TEST_FILES, text(["It’s A test."], '<doc>\n<seg id="1"> {} </seg>')),
     )
     report = cli("prepare", "iwslt14", "--vocab-size", 200, "--out", tmp_path / "data")
     assert "441 train, 20 valid, 5 test" in report
@@ -191,7 +188,7 @@ def test_the_real_iwslt14_test_set(tmp_path, publish, public_data):
             for folder in (tmp_path / "data", public_data / "iwslt14/tokenized")
         )
         assert len(ours) == 6750
-        assert sum(a == b for a, b in zip(ours, standard, strict=True)) >= 6730
+        assert ours == standard
 
 
 def test_the_real_wmt14_test_set(tmp_path, publish, public_data):
@@ -207,24 +204,34 @@ def test_the_real_multi30k_matches_its_checksums(public_data):
     assert [public.DOWNLOADS[path.name].matches(path) for path in paths] == [True] * 6
 
 
-def test_a_download_is_checked_cached_and_never_left_half_done(tmp_path, server):
-    folder, address = server
-    (folder / "file").write_bytes(b"cut sh")
-    whole = write_lines(tmp_path / "whole", ["the whole file"])
-    download = Download(f"{address}/file", "git:" + run("git", "hash-object", whole).stdout.strip())
-    with pytest.raises(UserError, match="wrong checksum"):
-        fetch(download)
-    with pytest.raises(UserError, match=r"cannot download .*404"):
-        fetch(dataclasses.replace(download, url=f"{address}/missing"))
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    shutil.copy(whole, folder / "file")
-    fetch(download)
-    (folder / "file").unlink()
-    assert fetch(download).read_bytes() == whole.read_bytes()
+def test_a_wrong_checksum_is_refused_unless_the_file_is_a_stand_in(tmp_path, publish, server):
+    publish_iwslt14(publish, dict.fromkeys(IWSLT14_TEST_FILES, b"<seg>A test.</seg>\n"))
+    with (server[0] / "de-en.tgz").open("ab") as archive:
+        archive.write(b"\0")
+    command = (
+        "prepare",
+        "iwslt14",
+        "--archives",
+        server[0],
+        "--vocab-size",
+        200,
+        "--out",
+        tmp_path / "data",
+    )
+    assert "--stand-in" in refusal(*command)
+    said = complaints(*command, "--stand-in")
+    assert "441 train pairs, where the standard split has 160,239" in said
+    assert "20 valid pairs, where the standard split has 7,283" in said
+
+
+def test_what_is_not_text_in_a_public_archive_becomes_a_space(tmp_path, publish):
+    publish_iwslt14(publish, dict.fromkeys(IWSLT14_TEST_FILES, b"<seg>A\0b\x01c\xffd Mr.</seg>\n"))
+    cli("prepare", "iwslt14", "--vocab-size", 200, "--out", tmp_path / "data")
+    assert set(read_lines(tmp_path / "data/test.en")) == {"a b c d mr ."}
 
 
 def test_faulty_archives_are_named(tmp_path):
-    command = "prepare", "iwslt14", "--archives", tmp_path, "--out", tmp_path / "data"
+    command = "prepare", "iwslt14", "--archives", tmp_path, "--stand-in", "--out", tmp_path / "data"
     assert "de-en.tgz does not exist" in refusal(*command)
     pack(tmp_path / "de-en.tgz", {})
     assert "does not hold de-en/" in refusal(*command)

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from hyper_mt.data.text import read_lines
-from hyper_mt.runs.checkpoint import load_checkpoint
+from hyper_mt.runs.storage import load_checkpoint
 from tests.support import FIXTURES, TINY, cli, refusal, write_lines
 
 MARKUP = '<img src=x onerror="alert(1)">$\\x$&amp;|'
@@ -52,8 +52,6 @@ class Page(html.parser.HTMLParser):
 
 @pytest.fixture(scope="module")
 def runs(data, tmp_path_factory):
-    from fairseq.logging import progress_bar
-
     folder = tmp_path_factory.mktemp("runs")
     schedule = "--max-update 60 --warmup-updates 5 --log-interval 10 --lr 0.03".split()
     for name, recipe, seed in (
@@ -73,7 +71,6 @@ def runs(data, tmp_path_factory):
             "--seed",
             seed,
         )
-        progress_bar._close_writers()
     return folder
 
 
@@ -92,9 +89,14 @@ def test_seeds_share_a_row_and_scores_are_evaluates(runs, data, tmp_path):
 
     outputs = second["name"], flat["name"]  # the baseline's run with the same seed
     _, paired = json.loads(cli("score", "--ref", data / "test.de", *outputs, "--json"))
-    assert ["flat", "2", "60", f"{flat['bleu']:.2f}", f"{paired['bleu_p_value']:.3f}"] in [
-        row[:5] for row in page.rows
-    ]
+    assert [
+        "flat",
+        "2",
+        "checkpoint_best.pt",
+        "60",
+        f"{flat['bleu']:.2f}",
+        f"{paired['bleu_p_value']:.3f}",
+    ] in [row[:6] for row in page.rows]
     assert page.row("--arch") == ["hyper_transformer", "transformer"]
     assert not {"--seed", "--save-dir", "--max-update"} & {row[0] for row in page.rows}
     assert page.row("Reference") == [next(read_lines(data / "test.de"))]
@@ -110,7 +112,11 @@ def test_users_text_stays_text(runs, data, tmp_path):
     for language in "en", "de":
         write_lines(moved / f"test.{language}", [f"</td><script>{MARKUP}"])
     word = MARKUP.replace(" ", "")
-    write_lines(run / "dict.de.txt", [f"{word} 9" for _ in read_lines(data / "dict.de.txt")])
+    entries = list(read_lines(data / "dict.de.txt"))
+    write_lines(run / "dict.de.txt", [f"{word} 99999", *entries[1:]])
+    state = load_checkpoint(run / "checkpoint_best.pt")
+    del state["hyper_mt"]["vocabulary"]
+    torch.save(state, run / "checkpoint_best.pt")
     printed = cli("report", run, "--data", moved, "--out", tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert "script" not in page.tags

@@ -15,8 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from hyper_mt import RiemannianAdam, RiemannianSAM
 from hyper_mt.geometry import lorentz
-from hyper_mt.runs.checkpoint import load_checkpoint, save_data, updates_of
+from hyper_mt.runs.checkpoint import Checkpoint
 from hyper_mt.runs.recipe import CONFIGS
+from hyper_mt.runs.storage import save_data
 from tests.support import (
     BATCHES,
     NO_DROPOUT,
@@ -48,13 +49,11 @@ def test_each_ascent_form_has_its_own_default_rho(data, tmp_path):
 def test_sentences_are_read_as_fairseq_reads_them_without_mapping_the_corpus(data):
     from fairseq.data.indexed_dataset import MMapIndexedDataset
 
-    import hyper_mt.plugin  # noqa: F401
+    from hyper_mt.plugin.datasets import read_without_mapping
 
-    dataset, stock = (
-        MMapIndexedDataset(str(data / "train.en-de.de")),
-        MMapIndexedDataset.__getitem__,
-    )
-    expected = [stock.__wrapped__(dataset, n).tolist() for n in range(len(dataset))]
+    dataset = MMapIndexedDataset(str(data / "train.en-de.de"))
+    expected = [dataset[n].tolist() for n in range(len(dataset))]
+    read_without_mapping(dataset)
     dataset._bin_buffer = None
     assert [dataset[n].tolist() for n in range(len(dataset))] == expected
 
@@ -160,7 +159,7 @@ def test_the_best_recipe_resumes_exactly_and_averages_its_shared_table(data, tmp
 
 def test_a_run_that_ends_with_an_epoch_is_saved(data, tmp_path):
     cli(*training(data, tmp_path, "--max-epoch", 1))
-    assert updates_of(load_checkpoint(tmp_path / "checkpoint_last.pt")) == BATCHES
+    assert Checkpoint(tmp_path / "checkpoint_last.pt").updates == BATCHES
 
 
 def test_noam_peaks_as_in_table_5(data, tmp_path):
@@ -210,7 +209,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(data, tmp_path, monkeypatc
     monkeypatch.setattr(os, "fsync", fsync)
     message = refusal(*training(data, tmp_path, "--max-update", 4, "--save-interval-updates", 1))
     assert re.search("checkpoint.*no space left", message)
-    assert updates_of(load_checkpoint(tmp_path / "checkpoint_last.pt")) == 2
+    assert Checkpoint(tmp_path / "checkpoint_last.pt").updates == 2
     assert not list(tmp_path.glob("*.partial"))
 
 
@@ -284,7 +283,7 @@ def test_the_update_keeps_its_size(
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
     places = "--data", data, "--out", tmp_path / "run"
     command = shlex.split(cli("train", "iwslt14", *places, "--dry-run", *flags.split()))
     last_values = dict(itertools.pairwise(command))
@@ -317,11 +316,8 @@ def test_the_working_directory_can_be_the_run_folder(data, tmp_path, monkeypatch
 
 
 def test_logs_and_averaging(data, tmp_path):
-    from fairseq.logging import progress_bar
-
     flags = "--max-update 6 --log-interval 2 --save-interval-updates 2 --warmup-updates 3".split()
     printed = cli("train", "demo", "--data", data, "--out", tmp_path, *TINY, *flags)
-    progress_bar._close_writers()
     logged = {
         tag: EventAccumulator(str(tmp_path / "tensorboard" / tag)).Reload().Tags()["scalars"]
         for tag in ("train_inner", "valid")
@@ -330,7 +326,7 @@ def test_logs_and_averaging(data, tmp_path):
         assert name in logged["train_inner"]
         assert f" {name}=" in printed
     assert "bleu" in logged["valid"]
-    assert json.loads((tmp_path / "run.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "run.json").read_text())["format"] == 2
 
     assert "3 checkpoint" in refusal("average", tmp_path, "--last", 4)
     cli("average", tmp_path, "--last", 2)

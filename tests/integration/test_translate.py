@@ -14,8 +14,7 @@ import torch
 
 from hyper_mt import Translator
 from hyper_mt.data.text import read_lines
-from hyper_mt.runs.checkpoint import load_checkpoint
-from hyper_mt.runs.run import Run
+from hyper_mt.runs.storage import load_checkpoint
 from tests.support import ENV, FIXTURES, cli, refusal, run, training, write_lines
 
 STORED = FIXTURES / "run_v1"
@@ -105,7 +104,7 @@ def test_mistakes_get_one_line(copied, tmp_path):
     assert "unrecognized" in refusal("translate", copied, "--bean", 1)
     os.truncate(copied / "checkpoint_best.pt", 1000)
     assert "checkpoint_best.pt is damaged" in refusal("translate", copied, *source)
-    (copied / "run.json").write_text('{"format": 2}')
+    (copied / "run.json").write_text('{"format": 3}')
     assert "upgrade" in refusal("translate", copied, *source)
 
 
@@ -134,14 +133,6 @@ def test_nothing_in_a_run_folder_is_executed(copied, tmp_path):
         torch.save({**state, **change}, checkpoint)
         refusal("translate", copied, "--input", FIXTURES / "run_v1.en")
     assert not sprung.exists()
-
-
-def test_an_average_is_used_until_training_goes_on(data, tmp_path):
-    cli(*training(data, tmp_path, "--max-update", 2, "--save-interval-updates", 1))
-    cli("average", tmp_path)
-    assert Run.open(tmp_path).choose_checkpoint().name == "checkpoint_average.pt"
-    cli(*training(data, tmp_path, "--max-update", 3))
-    assert Run.open(tmp_path).choose_checkpoint().name == "checkpoint_last.pt"
 
 
 def test_score(tmp_path):

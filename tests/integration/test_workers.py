@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from hyper_mt.runs.checkpoint import load_checkpoint, updates_of
+from hyper_mt.runs.checkpoint import Checkpoint
+from hyper_mt.runs.storage import load_checkpoint
 from tests.support import (
     ENV,
     NO_DROPOUT,
@@ -151,7 +152,7 @@ def test_a_killed_run_ends_bit_identical_to_the_unbroken_one(data, tmp_path):
                 wait_for(lambda pattern=pattern: any(out.glob(pattern)), process)
             os.killpg(process.pid, signal.SIGKILL)
         saves_cut += any(out.glob("*.partial"))
-        assert updates_of(load_checkpoint(last)) > 0
+        assert Checkpoint(last).updates > 0
     run(*command(out))
     print(f"{saves_cut} of {KILLS} kills cut a save short")
     for name in "last", "best":

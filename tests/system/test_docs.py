@@ -70,7 +70,7 @@ def test_a_shell_recipe_runs_to_a_score_and_then_skips_what_is_finished(tmp_path
         "--save-interval-updates",
         1,
     )
-    environment = {"WORK": str(work), "ARCHIVES": str(tmp_path)}
+    environment = {"WORK": str(work), "ARCHIVES": str(tmp_path), "STAND_IN": "1"}
     first = run(*command, env=environment).stdout
     results = {path: path.stat().st_mtime_ns for path in work.rglob("*checkpoint*")}
     second = run(*command, env=environment).stdout

@@ -1,7 +1,6 @@
 """The layers' definitions, and the kernels against them in float64."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -15,8 +14,8 @@ from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.nn.lookup import look_up
 from hyper_mt.nn.loss import linear_cross_entropy
 from hyper_mt.nn.rotary import rotate, turns_at
-from hyper_mt.ops.cpu import forget_stale_code
-from tests.support import random_batch, relative_error, small_model
+from hyper_mt.ops.cpu.compiling import fresh_cache
+from tests.support import random_batch, relative_error, small_model, write_lines
 
 
 def assert_same_values_and_gradients(device, fast, plain, *inputs, tolerance=2e-5):
@@ -197,12 +196,13 @@ def test_the_linear_kernel_is_never_handed_a_wrong_shape():
 
 
 def test_compiled_kernels_are_forgotten_when_any_source_changes(tmp_path):
-    (tmp_path / "__pycache__").mkdir()
-    for name, time in ("callee.py", 2), ("__pycache__/old.nbi", 1), ("__pycache__/new.nbi", 3):
-        (tmp_path / name).touch()
-        os.utime(tmp_path / name, (time, time))
-    forget_stale_code(tmp_path)
-    assert [path.name for path in tmp_path.rglob("*.nbi")] == ["new.nbi"]
+    sources = [write_lines(tmp_path / name, [name]) for name in ("caller.py", "callee.py")]
+    (before := fresh_cache(tmp_path, sources)).mkdir()
+    (other := tmp_path / "kernels-of-another-install").mkdir()
+    assert (fresh_cache(tmp_path, sources), before.exists()) == (before, True)
+    write_lines(sources[1], ["edited"])
+    assert fresh_cache(tmp_path, sources) != before
+    assert (before.exists(), other.exists()) == (False, True)
 
 
 def test_a_copy_of_a_layer_keeps_its_manifold():
@@ -224,3 +224,18 @@ def test_a_gpu_that_cannot_run_the_kernels_is_reported_once(
     absent = object()
     assert [backend._runs_triton(absent) for _ in range(2)] == [False, False]
     assert [cause in record.message for record in caplog.records] == [True]
+
+
+def test_missing_python_headers_are_named(monkeypatch, caplog, tmp_path):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("CC", "sh")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
+    monkeypatch.setattr("sysconfig.get_path", lambda _: tmp_path)
+    assert not backend._runs_triton(object())
+    assert "python3-dev" in caplog.text
+
+
+def test_the_loss_kernel_takes_shorter_steps_where_longer_ones_would_spill():
+    normalizer = pytest.importorskip("hyper_mt.ops.cuda.normalizer")
+    capabilities = (8, 0), (8, 6), (8, 9), (9, 0), (12, 0)
+    assert [normalizer.tile_for(c)["step"] for c in capabilities] == [32, 32, 32, 64, 32]

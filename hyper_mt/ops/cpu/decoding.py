@@ -1,16 +1,17 @@
 """The whole Transformer, without dropout, for a few sentences and their hypotheses."""
 
+import functools
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from hyper_mt.ops.cpu.attention import attend, scratch_shape
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.linear import project
 from hyper_mt.ops.cpu.rotary import rotate
 from hyper_mt.ops.cpu.simd import Array
 
-allocating: Any = numba.njit(cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+allocating: Any = functools.partial(compiled, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Maps(NamedTuple):

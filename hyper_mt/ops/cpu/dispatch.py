@@ -7,6 +7,7 @@ import numba
 import torch
 from torch import Tensor
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.simd import Array, kernel
 
 
@@ -38,7 +39,7 @@ def arrays(*tensors: Tensor) -> list[Array]:
 
 def parallel(function: Callable[..., Any]) -> Any:
     """Compile an entry point whose `prange` gives each thread a fixed share, so sums repeat."""
-    return numba.njit(function, cache=True, parallel=True)
+    return compiled(function, parallel=True)
 
 
 @kernel

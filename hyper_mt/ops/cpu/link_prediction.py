@@ -1,12 +1,12 @@
 """The link predictor's inner loops, which read points and matrices in place of gathering copies."""
 
-import numba
 import numpy as np
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.simd import LANES, Array, full, load, store, total
 
 
-@numba.njit(cache=True)
+@compiled
 def skip_answers(draws: Array, spans: Array, answers: Array, entities: int, out: Array) -> None:
     """Turn uniform draws from [0, 1) into entities, uniformly among those that are no answer.
 
@@ -25,7 +25,7 @@ def skip_answers(draws: Array, spans: Array, answers: Array, entities: int, out:
             out[i, j] = nth + low
 
 
-@numba.njit(cache=True)
+@compiled
 def score_candidates(
     queries: Array, table: Array, bias: Array, candidates: Array, out: Array
 ) -> None:
@@ -38,7 +38,7 @@ def score_candidates(
             out[i, j] = total(sums) + bias[c]
 
 
-@numba.njit(cache=True)
+@compiled
 def score_candidates_backward(
     queries: Array,
     table: Array,
@@ -61,7 +61,7 @@ def score_candidates_backward(
             d_bias[candidates[i, j]] += d_out[i, j]
 
 
-@numba.njit(cache=True)
+@compiled
 def apply_matrices(matrices: Array, which: Array, order: Array, x: Array, out: Array) -> None:
     """out[i] = matrices[which[i]]·x[i]. In `order`, the rows of one matrix follow each other."""
     for i in order:
@@ -73,7 +73,7 @@ def apply_matrices(matrices: Array, which: Array, order: Array, x: Array, out: A
             out[i, j] = total(sums)
 
 
-@numba.njit(cache=True)
+@compiled
 def apply_matrices_backward(
     matrices: Array,
     which: Array,

@@ -1,11 +1,10 @@
 """`nn.rotary.rotate`, in place."""
 
-import numba
-
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.simd import Array
 
 
-@numba.njit(cache=True)
+@compiled
 def rotate(query_key_value: Array, turns: Array, direction: float) -> None:
     """`turns` has a row for each row of the other, or one for all. Direction −1 turns back."""
     pairs = turns.shape[1] // 2

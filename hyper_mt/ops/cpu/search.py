@@ -1,11 +1,12 @@
 """Beam search that follows fairseq's `SequenceGenerator` step for step."""
 
+import functools
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.decoding import Beams, Cross, Stack, allocating, decode_step, encode
 from hyper_mt.ops.cpu.matrix import multiply
 from hyper_mt.ops.cpu.simd import LANES, Array, exp, full, kernel, load, maximum, store, total
@@ -102,7 +103,7 @@ def _new_beams(sentences: int, rows: int, steps: int) -> Beams:
     return Beams(starts, words, np.zeros(rows, np.float32), np.zeros((rows, steps), np.int64))
 
 
-@numba.njit(cache=True, nogil=True)
+@functools.partial(compiled, nogil=True)
 def search(
     model: Model, sources: Array, starts: Array, beam: int, lenpen: float, limits: Array, out: Array
 ) -> Array:

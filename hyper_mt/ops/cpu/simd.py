@@ -9,11 +9,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+
+from hyper_mt.ops.cpu.compiling import compiled
 
 LANES = 16
 WIDE = 4 * LANES
@@ -27,7 +28,7 @@ def kernel(function: Callable[..., Any], signature: str | None = None, **more: A
     """Compile a function for other kernels to call. It allocates nothing, so views are free."""
     options = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(signature, cache=True, _nrt=False, **options, **wrappers, **more)(function)
+    return compiled(function, signature, _nrt=False, **options, **wrappers, **more)
 
 
 inline = functools.partial(kernel, forceinline=True)

@@ -17,27 +17,33 @@ from hyper_mt.ops.cuda.tiles import (
     tile_width,
 )
 
-# A program keeps `height` rows of one matrix, and walks over the other by `step`.
-TILE = {"height": 128, "step": 64, "num_warps": 8, "num_stages": 2}
 WORD_PROGRAMS = 512
+
+
+def tile_for(capability: tuple[int, int]) -> dict[str, int]:
+    """A program keeps `height` rows of one matrix, and walks over the other by `step`."""
+    # Only where the tensor cores read from shared memory do the registers hold the longer step.
+    step = 64 if capability[0] in (9, 10) else 32
+    return {"height": 128, "step": step, "num_warps": 8, "num_stages": 2}
 
 
 def log_normalizer(
     x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
 ) -> tuple[Tensor, ...]:
     """The sum over the rows that are `counted`, and its gradients with respect to the three."""
+    tile = tile_for(torch.cuda.get_device_capability(x.device) if x.is_cuda else (8, 0))
     inputs = [tensor.contiguous() for tensor in (x, weight, bias, counted)]
     rows, (words, dim) = len(x), weight.shape
     settings = rows, words, dim, tile_width(dim), tiles.EXACT
     normalizers, d_x = x.new_empty(rows), torch.empty_like(inputs[0])
-    _over_words[(triton.cdiv(rows, TILE["height"]),)](*inputs, normalizers, d_x, *settings, **TILE)
+    _over_words[(triton.cdiv(rows, tile["height"]),)](*inputs, normalizers, d_x, *settings, **tile)
     total = (normalizers * counted).sum()
     if not with_gradients:
         return (total,)
-    blocks = triton.cdiv(words, TILE["height"])
-    shares = min(max(WORD_PROGRAMS // blocks, 1), triton.cdiv(rows, TILE["step"]))
+    blocks = triton.cdiv(words, tile["height"])
+    shares = min(max(WORD_PROGRAMS // blocks, 1), triton.cdiv(rows, tile["step"]))
     d_weight, d_bias = x.new_empty(shares, words, dim), x.new_empty(shares, words)
-    _over_rows[blocks, shares](*inputs, normalizers, d_weight, d_bias, *settings, **TILE)
+    _over_rows[blocks, shares](*inputs, normalizers, d_weight, d_bias, *settings, **tile)
     return total, d_x, d_weight.sum(0), d_bias.sum(0)
 
 

@@ -1,31 +1,27 @@
-"""From a corpus to a fairseq data folder, and a sample back out of one."""
+"""From a corpus to a fairseq data folder."""
 
 import contextlib
 import functools
 import itertools
 import math
-import re
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset, best_fitting_int_dtype
-from torch import Tensor
 
 from hyper_mt.data.corpus import Corpus
-from hyper_mt.data.folder import SUBWORDS, DataFolder
+from hyper_mt.data.dictionary import SPECIAL_IDS, Dictionary
+from hyper_mt.data.encoding import encode_pairs
+from hyper_mt.data.folder import BPE_NAMES, LANGUAGE, SUBWORDS, DataFolder, VocabularyFolder
+from hyper_mt.data.learning import MAX_VOCAB_SIZE, learn_subwords
 from hyper_mt.data.pool import map_chunks
 from hyper_mt.data.splits import read_split, remove_split, write_splits
-from hyper_mt.data.subwords import (
-    MAX_VOCAB_SIZE,
-    SPECIAL_IDS,
-    Subwords,
-    encode_pairs,
-    learn_subwords,
-)
+from hyper_mt.data.subwords import subword_encoder
 from hyper_mt.errors import UserError
-from hyper_mt.support.files import atomic_folder
+from hyper_mt.support.files import atomic_folder, copy_file
 from hyper_mt.support.progress import say, track
 from hyper_mt.transformer.config import TransformerConfig
 
@@ -33,73 +29,91 @@ from hyper_mt.transformer.config import TransformerConfig
 SUBWORD_SAMPLE = 500_000
 
 
-def prepare(corpus: Corpus, out: Path) -> tuple[Counter[str], Counter[str]]:
+@dataclass(frozen=True)
+class Borrowed:
+    """A vocabulary to use in place of a new one."""
+
+    folder: VocabularyFolder
+    subword_model: Path | None
+
+
+def prepare(
+    corpus: Corpus, out: Path, borrowed: Borrowed | None = None
+) -> tuple[Counter[str], Counter[str]]:
     """Returns the number of pairs in each split, and of training pairs that each filter dropped."""
     languages = corpus.cleaning.languages
-    if languages[0] == languages[1] or not all(re.fullmatch(r"\w+", name) for name in languages):
-        raise UserError(
-            "--source and --target must be two different names of letters, digits and _"
-        )
+    if languages[0] == languages[1] or not all(map(LANGUAGE.fullmatch, languages)):
+        raise UserError("--source and --target must be two different codes, such as de and pt-BR")
     if not SPECIAL_IDS < corpus.vocab_size <= MAX_VOCAB_SIZE:
         raise UserError(f"--vocab-size must be above {SPECIAL_IDS} and at most {MAX_VOCAB_SIZE:,}")
     with atomic_folder(out) as folder:
         data = DataFolder(folder, *languages, corpus.cleaning.moses)
+        if borrowed:
+            _borrow_vocabulary(data, borrowed)
         sizes, dropped = write_splits(corpus, folder)
-
-        say(f"learning {corpus.vocab_size:,} subwords")
-        stride = math.ceil(sizes["train"] / SUBWORD_SAMPLE)
-        sample = itertools.islice(read_split(folder, "train", languages), 0, None, stride)
-        learn_subwords(itertools.chain.from_iterable(sample), corpus.vocab_size, folder / SUBWORDS)
-
+        if not borrowed:
+            _learn_vocabulary(data, sizes["train"], corpus.vocab_size)
         for split in sizes:
-            counts, too_long = _binarize(data, split, sizes[split], corpus.vocab_size)
+            too_long = _binarize(data, split, sizes[split])
             sizes[split] -= too_long
             dropped["too long"] += too_long
-            if split == "train":
-                _write_dictionaries(data, counts)
         remove_split(folder, "train", languages)
         data.save()
     return sizes, dropped
 
 
-def _binarize(data: DataFolder, split: str, size: int, vocab_size: int) -> tuple[Any, int]:
-    """Write fairseq's binary files. Returns each id's count, and how many pairs did not fit."""
-    languages, dtype = (data.source, data.target), best_fitting_int_dtype(vocab_size)
+def _learn_vocabulary(data: DataFolder, pairs: int, vocab_size: int) -> None:
+    say(f"learning {vocab_size:,} subwords")
+    stride = math.ceil(pairs / SUBWORD_SAMPLE)
+    sample = itertools.islice(read_split(data.path, "train", data.languages), 0, None, stride)
+    dictionary = learn_subwords(
+        itertools.chain.from_iterable(sample), vocab_size, data.path / SUBWORDS
+    )
+    for language in data.languages:
+        dictionary.write(data.dictionary_path(language))
+
+
+def _borrow_vocabulary(data: DataFolder, borrowed: Borrowed) -> None:
+    """A language takes the dictionary of its name, or else that of its side."""
+    for language, same_side in zip(data.languages, borrowed.folder.languages, strict=True):
+        name = language if language in borrowed.folder.languages else same_side
+        dictionary = borrowed.folder.dictionary(name)
+        subword_encoder(dictionary, borrowed.subword_model)
+        dictionary.write(data.dictionary_path(language))
+    if borrowed.subword_model:
+        name = SUBWORDS if dictionary.is_sentencepiece else BPE_NAMES[0]
+        copy_file(borrowed.subword_model, data.path / name)
+
+
+def _binarize(data: DataFolder, split: str, size: int) -> int:
+    """Write fairseq's binary files. Returns how many pairs did not fit."""
+    dictionaries = [data.dictionary(language) for language in data.languages]
+    dtype = best_fitting_int_dtype(max(map(len, dictionaries)))
     limit = TransformerConfig.max_source_positions if split == "train" else math.inf
-    encode = functools.partial(encode_pairs, data.path / SUBWORDS, limit)
-    pairs = track(read_split(data.path, split, languages), f"encoding {split}", "pairs", size)
-    counts, too_long = np.zeros(vocab_size, np.int64), 0
+    pairs = track(read_split(data.path, split, data.languages), f"encoding {split}", "pairs", size)
+    binaries = [data.binary(split, language) for language in data.languages]
+    counts, too_long = [np.zeros(len(dictionary), np.int64) for dictionary in dictionaries], 0
     lengths: list[list[Any]] = [[], []]
     with contextlib.ExitStack() as stack:
-        files = [
-            stack.enter_context(data.binary(split, language, "bin").open("wb"))
-            for language in languages
-        ]
-        for sides, left_out in map_chunks(encode, pairs):
+        files = [stack.enter_context(Path(f"{binary}.bin").open("wb")) for binary in binaries]
+        for sides, left_out in map_chunks(functools.partial(encode_pairs, data, limit), pairs):
             too_long += left_out
-            for file, side_lengths, (ids, chunk_lengths) in zip(files, lengths, sides, strict=True):
-                file.write(ids.astype(dtype).tobytes())
-                side_lengths.append(chunk_lengths)
-                counts += np.bincount(ids, minlength=vocab_size)
-    for language, side_lengths in zip(languages, lengths, strict=True):
-        with MMapIndexedDataset.Index.writer(data.binary(split, language, "idx"), dtype) as index:
+            for side, (ids, chunk_lengths) in enumerate(sides):
+                files[side].write(ids.astype(dtype).tobytes())
+                lengths[side].append(chunk_lengths)
+                counts[side] += np.bincount(ids, minlength=len(counts[side]))
+    for binary, side_lengths in zip(binaries, lengths, strict=True):
+        with MMapIndexedDataset.Index.writer(f"{binary}.idx", dtype) as index:
             index.write(np.concatenate(side_lengths).tolist())
-    return counts, too_long
+    if split == "train":
+        _add_counts(data, dictionaries, counts)
+    return too_long
 
 
-def sample_training_pairs(data: DataFolder, count: int) -> list[tuple[Tensor, Tensor]]:
-    """The ids of at most `count` pairs, spread evenly over the binary files."""
-    source, target = (
-        MMapIndexedDataset(str(data.binary("train", language, "bin").with_suffix("")))
-        for language in (data.source, data.target)
-    )
-    return [(source[n], target[n]) for n in range(0, len(source), math.ceil(len(source) / count))]
-
-
-def _write_dictionaries(data: DataFolder, counts: Any) -> None:
-    subwords = Subwords(data.path / SUBWORDS)
-    entries = "".join(
-        f"{subwords.piece(i)} {counts[i]}\n" for i in range(SPECIAL_IDS, len(subwords))
-    )
-    for language in data.source, data.target:
-        data.dictionary(language).write_bytes(entries.encode())
+def _add_counts(data: DataFolder, dictionaries: list[Dictionary], counts: list[Any]) -> None:
+    """A joint dictionary counts both sides."""
+    if dictionaries[0].symbols == dictionaries[1].symbols:
+        counts = [counts[0] + counts[1]] * 2
+    for language, dictionary, more in zip(data.languages, dictionaries, counts, strict=True):
+        total = (more + dictionary.counts).tolist()
+        Dictionary(dictionary.symbols, total).write(data.dictionary_path(language))

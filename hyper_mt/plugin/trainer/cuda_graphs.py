@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
-from fairseq.tasks import FairseqTask
 from torch import Tensor
 
 from hyper_mt.nn.backend import has_gpu_kernels
@@ -13,23 +12,26 @@ from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.ops.cuda.capture import capturable
 from hyper_mt.plugin.criterion import FusedCriterion
 from hyper_mt.plugin.model import HyperTransformer
+from hyper_mt.plugin.task import PluginTask
 from hyper_mt.plugin.trainer.batches import Sample
 
 # Batches are joined only while their activations stay within this share of the GPU's memory.
 MEMORY_SHARE = 1 / 8
 
 
-def can_run_as_graphs(trainer: Any) -> bool:
-    """Not for a subclass of the model, the criterion or the task's step: it would be bypassed."""
+def obstacle_to_graphs(trainer: Any) -> str | None:
+    """The path that a run takes in their place, and why."""
     model, criterion = trainer.get_model(), trainer.get_criterion()
-    return (
-        type(model) is HyperTransformer
-        and type(criterion) in (FusedCriterion, LabelSmoothedCrossEntropyCriterion)
-        and not (criterion.report_accuracy or criterion.ignore_prefix_size)
-        and type(trainer.task).train_step is FairseqTask.train_step
-        and model.allows_graphs
-        and has_gpu_kernels(model.decoder.stack.output.bias)
-    )
+    if type(model) is not HyperTransformer:
+        return "fairseq's own, as the model is not hyper_transformer"
+    if not has_gpu_kernels(model.decoder.stack.output.bias):
+        return "PyTorch on the GPU, without kernels" if trainer.cuda else "CPU kernels"
+    is_plain = type(criterion) in (FusedCriterion, LabelSmoothedCrossEntropyCriterion)
+    if not is_plain or criterion.report_accuracy or criterion.ignore_prefix_size:
+        return "GPU kernels, batch by batch, as the criterion is no plain label-smoothed one"
+    if type(trainer.task).train_step is not PluginTask.train_step:
+        return "GPU kernels, batch by batch, as the task has a step of its own"
+    return None if model.allows_graphs else "GPU kernels, batch by batch, by --no-cuda-graphs"
 
 
 class GraphedSteps:

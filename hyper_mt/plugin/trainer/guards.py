@@ -1,16 +1,28 @@
 """Flags that would silently lose the manifold or switch SAM off, and what to use instead."""
 
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from hyper_mt.errors import UserError
 from hyper_mt.plugin.criterion import FUSED_CRITERION
+from hyper_mt.runs.checkpoint import OURS
+from hyper_mt.runs.run import Run
 
 _MIXED_PRECISION = "use --precision bf16, which keeps the geometry in fp32"
 _PLAIN_DDP = "use plain data parallelism (--ddp-backend pytorch_ddp or legacy_ddp)"
 
 
 def uses_plugin(cfg: Any) -> bool:
-    return _is_hyperbolic(cfg) or _is_riemannian(cfg) or _name(cfg.criterion) == FUSED_CRITERION
+    """Whether a run has one of its parts, or belongs to `hyper-mt train`."""
+    is_ours = OURS in cfg or Run.is_at(Path(cfg.checkpoint.save_dir))
+    return (
+        is_ours
+        or _is_hyperbolic(cfg)
+        or _is_riemannian(cfg)
+        or _name(cfg.criterion) == FUSED_CRITERION
+    )
 
 
 def check_training_flags(cfg: Any) -> None:
@@ -19,6 +31,10 @@ def check_training_flags(cfg: Any) -> None:
             f"{FUSED_CRITERION} needs --arch hyper_transformer, or --arch transformer with a plain "
             "softmax in fp32: use --criterion label_smoothed_cross_entropy"
         )
+    if cfg.dataset.max_tokens is None and cfg.dataset.batch_size is None:
+        raise UserError("a batch needs a size: set --max-tokens")
+    if torch.cuda.is_available() and not cfg.common.cpu:
+        _check_gpu()
     schedule = cfg.lr_scheduler
     is_one_cosine = _name(schedule) == "cosine" and schedule.lr_period_updates <= 0
     if is_one_cosine and cfg.optimization.max_update in (0, schedule.warmup_updates):
@@ -49,6 +65,19 @@ def check_training_flags(cfg: Any) -> None:
     ):
         if given:
             raise UserError(f"{flag} would lose the manifold or SAM's second pass: {remedy}")
+
+
+def _check_gpu() -> None:
+    """torch finds a GPU that it has no code for, and fails at the first product."""
+    built = [int(name[3:].rstrip("af")) for name in torch.cuda.get_arch_list() if name[:3] == "sm_"]
+    if not built:
+        return
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor < min(built):
+        raise UserError(
+            f"this build of torch has no kernels for a GPU of compute capability {major}.{minor}: "
+            "install its CUDA 12.6 build (see pytorch.org), or add --cpu"
+        )
 
 
 def _name(group: Any) -> str | None:

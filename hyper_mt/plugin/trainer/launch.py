@@ -1,5 +1,7 @@
 """Starting workers: NCCL on GPUs, gloo on CPUs, on one machine or under torchrun or Slurm."""
 
+import contextlib
+import inspect
 import logging
 import os
 import tempfile
@@ -8,38 +10,65 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq.distributed.utils import distributed_main
+from fairseq.distributed import utils as distributed_utils
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from hyper_mt.errors import UserError
-from hyper_mt.runs.cluster import launcher_placement, name_meeting_point
+from hyper_mt.plugin.trainer.guards import check_training_flags
+from hyper_mt.plugin.trainer.run_keeper import Finished
+from hyper_mt.runs.cluster import Placement, launcher_placement, name_meeting_point
+from hyper_mt.support.files import locked
+
+Main = Callable[..., None]
 
 
-def launch(
-    cfg: Any, main: Callable[..., None], kwargs: dict[str, Any], stock_launch: Callable[..., None]
-) -> None:
+def launch(cfg: Any, main: Main, kwargs: dict[str, Any]) -> None:
     """Run `main(cfg)` on every worker that `cfg` or the launcher's environment asks for."""
-    workers, placement = cfg.distributed_training, launcher_placement()
+    check_training_flags(cfg)
+    placement = launcher_placement()
+    rank = cfg.distributed_training.distributed_rank if placement is None else placement.rank
+    with contextlib.ExitStack() as stack, contextlib.suppress(Finished):
+        if rank == 0 and not cfg.checkpoint.no_save:
+            stack.enter_context(locked(Path(cfg.checkpoint.save_dir)))
+        _start(cfg, main, kwargs, placement)
+
+
+def launched_workers(placement: Placement, on_gpus: bool, port: int) -> int:
+    """One for each task; but in fairseq's own Slurm launch, a task starts one for each GPU."""
+    is_fairseqs = on_gpus and port > 0 and placement.is_alone_on_slurm_node
+    return placement.world_size * (torch.cuda.device_count() if is_fairseqs else 1)
+
+
+def _start(cfg: Any, main: Main, kwargs: dict[str, Any], placement: Placement | None) -> None:
+    workers = cfg.distributed_training
     on_gpus = torch.cuda.is_available() and not cfg.common.cpu
-    count = workers.distributed_world_size
+    count, gpus = workers.distributed_world_size, torch.cuda.device_count()
     if placement is None and count == 1:
         main(cfg, **kwargs)
         return
-
-    # Sending a checkpoint from one rank to the others fails under `weights_only`.
-    cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
     if not on_gpus:
         workers.distributed_backend, workers.ddp_backend = "gloo", "legacy_ddp"
+    stock_launch = inspect.unwrap(distributed_utils.call_main)
 
     if placement is not None:
+        launched = launched_workers(placement, on_gpus, workers.distributed_port)
+        # fairseq's default is the number of visible GPUs, which under torchrun means nothing.
+        is_default = count == max(gpus, 1) and not (gpus > 1 and placement.is_alone_on_slurm_node)
+        if count != launched and not is_default:
+            raise UserError(
+                f"the launcher started {launched} workers, not {count}: start one task for each, "
+                "or one for each node with --distributed-port; or set --distributed-world-size"
+            )
+        workers.distributed_world_size = launched
+        if launched > placement.world_size:
+            stock_launch(cfg, main, **kwargs)
+            return
         if workers.distributed_init_method in (None, "env://"):
             name_meeting_point()
             workers.distributed_init_method = "env://"
-        workers.distributed_world_size = placement.world_size
         workers.distributed_rank = placement.rank
-        # Slurm may show each task its own GPU only.
-        device = placement.local_rank % torch.cuda.device_count() if on_gpus else 0
-        distributed_main(device, main, cfg, kwargs)
+        device = placement.local_rank % gpus if on_gpus else 0
+        distributed_utils.distributed_main(device, main, cfg, kwargs)
     elif workers.distributed_init_method is not None and (on_gpus or workers.distributed_no_spawn):
         stock_launch(cfg, main, **kwargs)
     elif workers.distributed_no_spawn or workers.distributed_rank:
@@ -47,16 +76,16 @@ def launch(
             "a rank that is started by hand needs both --distributed-no-spawn and "
             "--distributed-init-method; or start the ranks with torchrun"
         )
-    elif on_gpus and count > torch.cuda.device_count():
+    elif on_gpus and count > gpus:
         raise UserError(
-            f"{count} workers need {count} GPUs, but {torch.cuda.device_count()} are visible: "
+            f"{count} workers need {count} GPUs, but {gpus} are visible: "
             "ask for fewer, or start one process per GPU with torchrun or srun"
         )
     else:
         _spawn(cfg, main, kwargs)
 
 
-def _spawn(cfg: Any, main: Callable[..., None], kwargs: dict[str, Any]) -> None:
+def _spawn(cfg: Any, main: Main, kwargs: dict[str, Any]) -> None:
     count = cfg.distributed_training.distributed_world_size
     threads = max(1, torch.get_num_threads() // count)
     context = torch.multiprocessing.get_context("spawn")
@@ -76,7 +105,7 @@ def _spawn(cfg: Any, main: Callable[..., None], kwargs: dict[str, Any]) -> None:
 def _work(
     rank: int,
     cfg: Any,
-    main: Callable[..., None],
+    main: Main,
     kwargs: dict[str, Any],
     threads: int,
     log_level: int,
@@ -90,7 +119,7 @@ def _work(
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     cfg.distributed_training.distributed_rank = rank
     try:
-        distributed_main(rank, main, cfg, kwargs)
+        distributed_utils.distributed_main(rank, main, cfg, kwargs)
     except (UserError, OSError) as fault:
         faults.put(fault)
         raise
