@@ -47,7 +47,10 @@ def add_subword_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--tokenize", help="13a, none, intl, char or zh")
+    parser.add_argument(
+        "--tokenize",
+        help="13a, none, intl, char, zh, ja-mecab or ko-mecab (default: the language's)",
+    )
     parser.add_argument("--lowercase", action="store_true", help="ignore case")
 
 

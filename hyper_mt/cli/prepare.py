@@ -2,6 +2,8 @@
 
 import argparse
 import dataclasses
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,11 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source", metavar="LANGUAGE", help="the language to translate from")
     parser.add_argument("--target", metavar="LANGUAGE", help="the language to translate into")
     for split, description in (
-        ("train", "PREFIX.SOURCE and PREFIX.TARGET, or one tab-separated file"),
+        ("train", "PATH.SOURCE and PATH.TARGET, or one file with both; may be repeated"),
         ("valid", "likewise; if left out, valid and test are split off from train"),
         ("test", "likewise"),
     ):
-        parser.add_argument(f"--{split}", type=Path, metavar="PREFIX", help=description)
+        parser.add_argument(
+            f"--{split}", type=Path, action="append", metavar="PATH", help=description
+        )
+    parser.add_argument(
+        "--columns",
+        type=lambda text: text.split(","),
+        metavar="en,de",
+        help="the order of a table's columns",
+    )
     parser.add_argument(
         "--vocab-size",
         type=int,
@@ -118,14 +128,16 @@ def _own_corpus(args: argparse.Namespace) -> "Corpus":
     if not (args.source and args.target and args.train):
         raise UserError("name a corpus, or give --source, --target and --train")
     languages = args.source, args.target
-    valid, test = [
-        prefix and read_pairs(prefix, languages, args.encoding)
-        for prefix in (args.valid, args.test)
-    ]
+
+    def read(paths: list[Path] | None) -> Iterator[tuple[str, str]] | None:
+        parts = [read_pairs(path, languages, args.encoding, args.columns) for path in paths or ()]
+        return itertools.chain(*parts) if parts else None
+
+    train, valid, test = map(read, (args.train, args.valid, args.test))
+    assert train is not None
+    first = next(train)
+    for language, text in zip(languages, first, strict=True):
+        print(f"the first pair's {language}: {text[:200]!r}")
     return Corpus(
-        Cleaning(languages),
-        DEFAULT_VOCAB_SIZE,
-        read_pairs(args.train, languages, args.encoding),
-        valid,
-        test,
+        Cleaning(languages), DEFAULT_VOCAB_SIZE, itertools.chain([first], train), valid, test
     )

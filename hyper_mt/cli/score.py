@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hyper_mt.cli import options
+from hyper_mt.support.progress import say
 
 if TYPE_CHECKING:
     from hyper_mt.evaluation.bleu import Score
@@ -14,21 +15,36 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "outputs", nargs="+", type=Path, metavar="HYP", help="translations, one a line"
+        "outputs",
+        nargs="+",
+        type=Path,
+        metavar="HYP",
+        help="translations: one a line, or in SGML or XML",
     )
-    parser.add_argument("--ref", type=Path, required=True, help="the reference translations")
+    parser.add_argument(
+        "--ref", type=Path, action="append", required=True, help="a reference; may be repeated"
+    )
+    parser.add_argument("--language", help="of the translations, which chooses the tokenizer")
     options.add_scoring(parser)
     options.add_json(parser)
     options.add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from hyper_mt.data.text import read_lines
+    from hyper_mt.data.text import compose
     from hyper_mt.evaluation.bleu import score
+    from hyper_mt.evaluation.files import read_for_scoring
+    from hyper_mt.evaluation.tokenizers import choose_tokenizer
 
-    reference = list(read_lines(args.ref, args.encoding))
-    outputs = [(str(path), list(read_lines(path, args.encoding))) for path in args.outputs]
-    print_scores(score(reference, outputs, args.tokenize or "13a", args.lowercase), args.json)
+    references, outputs, language = read_for_scoring(args.ref, args.outputs, args.encoding)
+    first = [line for line in references[0] if line]
+    tokenizer = choose_tokenizer(args.tokenize or "13a", args.language or language, first)
+    if args.tokenize not in (None, tokenizer):
+        say(f"warning: {args.tokenize} cannot find this text's words; {tokenizer} can")
+    texts = first, *(lines for _, lines in outputs)
+    if len({all(compose(line) == line for line in lines) for lines in texts}) > 1:
+        say("warning: only some files have decomposed accents, which count as other letters")
+    print_scores(score(references, outputs, args.tokenize or tokenizer, args.lowercase), args.json)
 
 
 def print_scores(scores: list["Score"], as_json: bool) -> None:

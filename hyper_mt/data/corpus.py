@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hyper_mt.data import moses
-from hyper_mt.data.text import Pair, squeeze
+from hyper_mt.data.text import Pair, tidy
+
+# For scripts without spaces, whose words cannot be counted.
+MAX_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,11 @@ class Cleaning:
         """The pairs to train on, and how many each filter dropped."""
         kept, dropped = [], Counter[str]()
         for pair in pairs:
-            source, target = map(squeeze, self.convert(pair))
+            source, target = map(tidy, self.convert(pair))
             fewer, more = sorted((source.count(" ") + 1, target.count(" ") + 1))
             if not source or not target:
                 dropped["empty"] += 1
-            elif more > self.max_words:
+            elif more > self.max_words or max(len(source), len(target)) > MAX_CHARACTERS:
                 dropped["too long"] += 1
             elif self.max_ratio and more > self.max_ratio * fewer:
                 dropped["length ratio"] += 1
@@ -47,6 +50,7 @@ class Corpus:
 
     Attributes:
         valid_every: split off every nth cleaned pair. By default, `prepare` picks the pairs.
+        is_standard: a public corpus, whose splits stay as they are even where they overlap.
         standard_sizes: the number of pairs that each split has in the literature.
     """
 
@@ -56,4 +60,5 @@ class Corpus:
     valid: Iterable[Pair] | None = None
     test: Iterable[Pair] | None = None
     valid_every: int | None = None
+    is_standard: bool = False
     standard_sizes: dict[str, int] | None = None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hyper_mt.data.text import squeeze
+from hyper_mt.data.text import tidy
 from hyper_mt.errors import UserError
 
 SPECIAL_SYMBOLS = "<s>", "<pad>", "</s>", "<unk>"
@@ -54,7 +54,7 @@ class Dictionary:
         text = b"".join(
             unknown.encode() + self._gap if n == UNK else self._spellings[n] for n in ids
         )
-        return squeeze(text.decode(errors="replace"))
+        return tidy(text.decode(errors="replace"))
 
     def starts_word(self, before: int, after: int) -> bool:
         return self._spellings[before].endswith(b" ") or self._spellings[after].startswith(b" ")
@@ -72,6 +72,11 @@ class Dictionary:
             text.decode(errors="ignore") == text.decode(errors="ignore").lower()
             for text in self._spellings
         )
+
+    def characters(self) -> set[str]:
+        """Those that subwords of the training text hold whole."""
+        seen = (text for text, count in zip(self._spellings, self.counts, strict=True) if count)
+        return set(b" ".join(seen).decode(errors="ignore"))
 
     @property
     def _gap(self) -> bytes:

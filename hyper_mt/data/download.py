@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 
 import filelock
 
-from hyper_mt.data.text import decode_lines
+from hyper_mt.data.text import compose, decode_lines
 from hyper_mt.errors import UserError
 from hyper_mt.support.caches import cache_folder
 from hyper_mt.support.progress import say, track
@@ -148,7 +148,7 @@ def member_lines(archive: Path, name: str, public: bool = False) -> Iterator[str
             for member in members:
                 if member.isfile() and PurePosixPath(member.name) == PurePosixPath(name):
                     file = members.extractfile(member)
-                    yield from decode_lines(file, f"{name} in {archive}", lenient=public)
+                    yield from map(compose, decode_lines(file, f"{archive}:{name}", lenient=public))
                     return
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise UserError(f"{archive} is cut short or is no tar archive: fetch it again") from error

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,13 @@ from hyper_mt.data.folder import DataFolder
 from hyper_mt.data.subwords import Encode, subword_encoder
 from hyper_mt.data.text import Pair
 
-# One side of many sentences: all their ids, each sentence ended by EOS, and each one's length.
-Encoded = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]
+
+class Encoded(NamedTuple):
+    """One side of many sentences."""
+
+    ids: np.ndarray[Any, Any]  # each sentence ended by EOS
+    lengths: np.ndarray[Any, Any]
+    characters: set[str]
 
 
 def encode_pairs(
@@ -27,10 +32,11 @@ def encode_pairs(
     )
     fits = [max(len(s), len(t)) < max_length for s, t in zip(sources, targets, strict=True)]
     sides = []
-    for side in sources, targets:
+    for side, texts in zip((sources, targets), zip(*pairs, strict=True), strict=True):
         kept = [[*ids, EOS] for ids in itertools.compress(side, fits)]
         ids = np.fromiter(itertools.chain.from_iterable(kept), np.int32)
-        sides.append((ids, np.fromiter(map(len, kept), np.int32)))
+        characters = set("".join(itertools.compress(texts, fits)))
+        sides.append(Encoded(ids, np.fromiter(map(len, kept), np.int32), characters))
     return sides, fits.count(False)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hyper_mt.data.dictionary import Dictionary
@@ -27,11 +27,19 @@ class VocabularyFolder(Described):
     source: str
     target: str
     moses: bool = False  # `prepare` tokenised and lowercased the text
+    # What `prepare` noted of each language's training text: its characters, and the words that
+    # only ever begin a sentence.
+    alphabets: dict[str, str] = field(default_factory=dict, hash=False)
+    openers: dict[str, str] = field(default_factory=dict, hash=False)
 
     def check(self) -> None:
         super().check()
         if not (LANGUAGE.fullmatch(self.source) and LANGUAGE.fullmatch(self.target)):
             raise ValueError("source and target must be names of languages")
+        if not all(
+            isinstance(text, str) for text in (*self.alphabets.values(), *self.openers.values())
+        ):
+            raise ValueError("alphabets and openers must hold strings")
 
     @property
     def languages(self) -> Pair:
@@ -47,6 +55,9 @@ class VocabularyFolder(Described):
     def dictionary(self, language: str) -> Dictionary:
         return Dictionary.read(self.dictionary_path(language))
 
+    def alphabet(self, language: str) -> set[str]:
+        return set(self.alphabets.get(language) or self.dictionary(language).characters())
+
     def vocabulary_fingerprints(self) -> list[str]:
         return [self.dictionary(language).fingerprint() for language in self.languages]
 
@@ -57,7 +68,7 @@ class VocabularyFolder(Described):
 
 @dataclass(frozen=True)
 class DataFolder(VocabularyFolder):
-    MANIFEST, FORMAT = "data.json", 1
+    MANIFEST, FORMAT = "data.json", 2
 
     @classmethod
     def open(cls, path: Path, source: str | None = None, target: str | None = None) -> "DataFolder":

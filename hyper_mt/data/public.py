@@ -1,5 +1,6 @@
 """The public German-English corpora, each prepared by its field's convention."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -145,7 +146,8 @@ def load_public_corpus(
     source = source or other.get(target or "", default_source)
     if source not in other or target not in (None, other[source]):
         raise UserError(f"{name} is German and English: --source and --target must be de and en")
-    return build((source, other[source]), lambda file: fetch(DOWNLOADS[file], archives, stand_in))
+    corpus = build((source, other[source]), lambda file: fetch(DOWNLOADS[file], archives, stand_in))
+    return dataclasses.replace(corpus, is_standard=True)
 
 
 def _pairs(archive: Path, members: list[str], extract: Callable[[Lines], Lines]) -> Iterator[Pair]:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from hyper_mt.data.corpus import Corpus
 from hyper_mt.data.pool import map_chunks
-from hyper_mt.data.text import Pair
+from hyper_mt.data.text import Pair, squeeze
 from hyper_mt.errors import UserError
 from hyper_mt.support.progress import track
 
 # A set that is split off gets this share of the source sentences, up to this many.
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.05, 2000
+HELD_OUT = "also in valid or test"
 
 
 def write_splits(corpus: Corpus, folder: Path) -> tuple[Counter[str], Counter[str]]:
@@ -22,16 +23,26 @@ def write_splits(corpus: Corpus, folder: Path) -> tuple[Counter[str], Counter[st
     cleaning, dropped = corpus.cleaning, Counter[str]({"empty": 0, "too long": 0})
     sizes = Counter[str]()
 
+    held_out: set[Pair] = set()
+
     def cleaned() -> Iterator[Pair]:
         for kept, counts in map_chunks(cleaning.clean, track(corpus.train, "cleaning", "pairs")):
-            dropped.update(counts)
-            yield from kept
+            fresh = [pair for pair in kept if _folded(pair) not in held_out] if held_out else kept
+            dropped.update(counts + Counter({HELD_OUT: len(kept) - len(fresh)}))
+            yield from fresh
 
     def write(labelled: Iterable[tuple[str, Pair]]) -> None:
         sizes.update(_write(labelled, folder, cleaning.languages))
 
     for split, pairs in ("valid", corpus.valid), ("test", corpus.test):
-        write((split, cleaning.convert(pair)) for pair in pairs or ())
+        converted = [cleaning.convert(pair) for pair in pairs or ()]
+        # A cell of a table may have several lines.
+        write(
+            (split, (source.replace("\n", " "), target.replace("\n", " ")))
+            for source, target in converted
+        )
+        if not corpus.is_standard:
+            held_out.update(map(_folded, converted))
     if corpus.valid is not None:
         write(("train", pair) for pair in cleaned())
     elif every := corpus.valid_every:
@@ -43,12 +54,24 @@ def write_splits(corpus: Corpus, folder: Path) -> tuple[Counter[str], Counter[st
         split_of = _hold_out(read(), whole, ["valid"] if sizes["test"] else ["valid", "test"])
         write((split_of(pair[0]), pair) for pair in read())
         remove_split(folder, "whole", cleaning.languages)
+    check_sizes(sizes, dropped)
+    return sizes, dropped
+
+
+def check_sizes(sizes: Counter[str], dropped: Counter[str]) -> None:
+    if dropped["too long"] > sizes["train"]:
+        raise UserError(
+            f"{dropped['too long']:,} training pairs are too long, which is most of them: if they "
+            "are documents, split and align them so that each line has one sentence"
+        )
     for split in "train", "valid":
         if not sizes[split]:
-            raise UserError(
-                f"no {split} pairs are left: the files are empty, or too short to split"
+            cause = (
+                "all stand in the other sets"
+                if dropped[HELD_OUT]
+                else "the files are empty, or too short to split"
             )
-    return sizes, dropped
+            raise UserError(f"no {split} pairs are left: {cause}")
 
 
 def read_split(folder: Path, split: str, languages: Pair) -> Iterator[Pair]:
@@ -64,6 +87,10 @@ def read_split(folder: Path, split: str, languages: Pair) -> Iterator[Pair]:
 def remove_split(folder: Path, split: str, languages: Pair) -> None:
     for language in languages:
         (folder / f"{split}.{language}").unlink(missing_ok=True)
+
+
+def _folded(pair: Pair) -> Pair:
+    return squeeze(pair[0]).casefold(), squeeze(pair[1]).casefold()
 
 
 def _write(labelled: Iterable[tuple[str, Pair]], folder: Path, languages: Pair) -> Counter[str]:

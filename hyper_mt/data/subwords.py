@@ -7,7 +7,7 @@ from pathlib import Path
 import sentencepiece
 
 from hyper_mt.data.dictionary import CONTINUED, UNK, Dictionary
-from hyper_mt.data.text import squeeze
+from hyper_mt.data.text import tidy
 from hyper_mt.errors import UserError
 
 # Lines to their ids, without EOS.
@@ -49,7 +49,7 @@ def _by_sentencepiece(dictionary: Dictionary, path: Path) -> Encode:
     is_direct = model.unk_id() == UNK and ids[UNK:] == list(range(UNK, len(ids)))
 
     def encode(lines: Iterable[str]) -> list[list[int]]:
-        found = model.encode(list(map(squeeze, lines)), num_threads=1)
+        found = model.encode(list(map(tidy, lines)), num_threads=1)
         return found if is_direct else [[ids[index] for index in line] for line in found]
 
     return encode

@@ -1,15 +1,13 @@
 """The one reader of users' text files."""
 
-import gzip
 import io
 import itertools
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
+from hyper_mt.data.compression import File, decompressed
 from hyper_mt.errors import UserError
 
 MAX_LINE_LENGTH = 1_000_000
@@ -19,14 +17,20 @@ Pair = tuple[str, str]
 # Bytes that failed to decode, or the NULs of UTF-16 read as UTF-8.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\udc80-\udcff]")
+# Spaces that a writer chooses: those that do not break, and the narrow and wide ones.
+_CHOSEN_SPACES = "\xa0\u2000-\u200a\u202f\u205f\u3000"
+_CHOSEN_SPACE, _OTHER_SPACES = (
+    re.compile(f"[{_CHOSEN_SPACES}]"),
+    re.compile(rf"[^\S{_CHOSEN_SPACES}]+"),
+)
 
 
-def find_file(name: str | Path) -> Path | None:
-    """The file of that name, or else its gzipped twin."""
-    return next((path for path in (Path(name), Path(f"{name}.gz")) if path.is_file()), None)
+def read_lines(path: File, encoding: str = "utf-8") -> Iterator[str]:
+    """Composed (NFC), and without line ends."""
+    return map(compose, read_as_written(path, encoding))
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+def read_as_written(path: File, encoding: str = "utf-8") -> Iterator[str]:
     with path.open("rb") as file:
         yield from decode_lines(file, str(path), encoding)
 
@@ -34,9 +38,10 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
 def decode_lines(
     file: Any, name: str, encoding: str = "utf-8", lenient: bool = False
 ) -> Iterator[str]:
-    """The lines of a buffered binary file, plain or gzipped, composed (NFC) and without line ends.
+    """The lines of a buffered binary file, which may be compressed. Only LF ends a line.
 
-    Only LF ends a line. `name` is for messages. If `lenient`, what is not text becomes a space.
+    Args:
+        lenient: what is not text becomes a space.
     """
     try:
         "a".encode(encoding)
@@ -44,36 +49,33 @@ def decode_lines(
         raise UserError(
             f"unknown encoding {encoding!r}: try utf-8, utf-16, cp1252 or latin-1"
         ) from None
-    is_gzipped = file.peek(2).startswith(b"\x1f\x8b")
-    stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file
-    text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
-    for number in itertools.count(1):
-        try:
-            line = text.readline(MAX_LINE_LENGTH + 2)
-        except UnicodeError:
-            line = "\0"
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise UserError(
-                f"{name} is cut short or damaged near line {number}: fetch it again"
-            ) from None
-        if not line.removeprefix("\ufeff"):
-            return
-        if lenient:
-            line = _CONTROL.sub(" ", line)
-        if _NOT_TEXT.search(line):
-            raise UserError(
-                f"{name}, line {number}: not {encoding} text; save it as UTF-8, or name its "
-                "encoding with --encoding"
-            )
-        if number == 1 and not line.endswith("\n") and line.count("\r") > 1:
-            raise UserError(f"{name} ends its lines with CR alone: save it with LF or CRLF")
-        line = line.rstrip("\r\n").removeprefix("\ufeff")
-        if len(line) > MAX_LINE_LENGTH:
-            raise UserError(
-                f"{name}, line {number}: over {MAX_LINE_LENGTH:,} characters; "
-                "put one sentence on each line"
-            )
-        yield unicodedata.normalize("NFC", line)
+    with decompressed(file, name) as content:
+        text = io.TextIOWrapper(content, encoding, errors="surrogateescape", newline="\n")
+        for number in itertools.count(1):
+            try:
+                line = text.readline(MAX_LINE_LENGTH + 2)
+            except UnicodeError:
+                line = "\0"
+            if not line.removeprefix("\ufeff"):
+                return
+            yield _checked(_CONTROL.sub(" ", line) if lenient else line, name, number, encoding)
+
+
+def _checked(line: str, name: str, number: int, encoding: str) -> str:
+    if _NOT_TEXT.search(line):
+        raise UserError(
+            f"{name}, line {number}: not {encoding} text; save it as UTF-8, or name its "
+            "encoding with --encoding"
+        )
+    if number == 1 and not line.endswith("\n") and line.count("\r") > 1:
+        raise UserError(f"{name} ends its lines with CR alone: save it with LF or CRLF")
+    line = line.rstrip("\r\n").removeprefix("\ufeff")
+    if len(line) > MAX_LINE_LENGTH:
+        raise UserError(
+            f"{name}, line {number}: over {MAX_LINE_LENGTH:,} characters; "
+            "put one sentence on each line"
+        )
+    return line
 
 
 def pair_up(
@@ -92,6 +94,17 @@ def pair_up(
         yield source, target
 
 
+def compose(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
 def squeeze(line: str) -> str:
     """Single spaces in place of tabs, form feeds and every other run of white space."""
     return " ".join(line.split())
+
+
+def tidy(line: str) -> str:
+    """`squeeze`, but for the spaces that are a matter of spelling, such as French's before a !"""
+    if line.isascii() or not _CHOSEN_SPACE.search(line):
+        return squeeze(line)
+    return _OTHER_SPACES.sub(" ", line).strip()

@@ -9,7 +9,7 @@ from hyper_mt.data.folder import DataFolder
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import score
-from hyper_mt.evaluation.testset import split_text, translate_split
+from hyper_mt.evaluation.testset import conventions_for, split_text, translate_split
 from hyper_mt.optim.averaging import average_weights
 from hyper_mt.runs.checkpoint import OURS, Checkpoint
 from hyper_mt.runs.run import Run
@@ -60,4 +60,4 @@ def _weights(path: Path, run: Run, latest: Checkpoint) -> dict[str, Tensor]:
 def _validate(run: Run, checkpoint: Checkpoint, data: DataFolder) -> float:
     translations = translate_split(Trained(run, checkpoint), data, "valid")
     references = split_text(data, "valid", data.target)
-    return score(references, [("", translations)], **run.score)[0].bleu
+    return score([references], [("", translations)], **conventions_for(run, references))[0].bleu

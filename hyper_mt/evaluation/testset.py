@@ -13,6 +13,8 @@ from hyper_mt.decoding.trained import Trained
 from hyper_mt.decoding.translator import LINES_AT_ONCE
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
+from hyper_mt.evaluation.tokenizers import choose_tokenizer
+from hyper_mt.runs.run import Run
 from hyper_mt.runs.settings import Settings
 from hyper_mt.support.caches import cache_folder
 from hyper_mt.support.files import atomic_file
@@ -34,9 +36,17 @@ def evaluate(
     translations = translate_split(trained, data, split, beam, lenpen)
     path = keep_translations(trained, split, translations)
     references = split_text(data, split, data.target)
-    conventions = {**trained.run.score, **(conventions or {})}
-    (found,) = score(references, [(str(path), translations)], **conventions)
+    conventions = {**conventions_for(trained.run, references), **(conventions or {})}
+    (found,) = score([references], [(str(path), translations)], **conventions)
     return dataclasses.replace(found, checkpoint=trained.checkpoint.path.name)
+
+
+def conventions_for(run: Run, references: list[str]) -> Settings:
+    """The recipe's, with the tokenizer that the run's language needs."""
+    return {
+        **run.score,
+        "tokenize": choose_tokenizer(run.score["tokenize"], run.target, references),
+    }
 
 
 def split_text(data: DataFolder, split: str, language: str) -> list[str]:

@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from hyper_mt.data.compression import find_file
 from hyper_mt.data.download import Download, fetch, member_lines
-from hyper_mt.data.text import find_file, read_lines
+from hyper_mt.data.text import read_lines
 from hyper_mt.errors import UserError
 from hyper_mt.kg.triples import Triple, parse_triples
 

@@ -14,6 +14,7 @@ from torch import nn
 
 from hyper_mt.data.dictionary import Dictionary
 from hyper_mt.decoding.fast_search import BeamSearch
+from hyper_mt.evaluation.tokenizers import choose_tokenizer
 from hyper_mt.plugin.datasets import read_without_mapping
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.trainer import passes
@@ -100,7 +101,18 @@ class PluginTranslationTask(TranslationTask, PluginTask):
 
     @functools.cached_property
     def _metric(self) -> BLEU:
-        return BLEU(force=True, tokenize="none" if self.cfg.eval_tokenized_bleu else "13a")
+        usual, targets = (
+            "none" if self.cfg.eval_tokenized_bleu else "13a",
+            self._sample_of_targets(),
+        )
+        return BLEU(force=True, tokenize=choose_tokenizer(usual, self.cfg.target_lang, targets))
+
+    def _sample_of_targets(self) -> list[str]:
+        """The same on every worker."""
+        dataset = next(iter(self.datasets.values()))
+        return [
+            self._spell(dataset[n]["target"].tolist(), "") for n in range(min(len(dataset), 100))
+        ]
 
 
 def _with_last_batch(dataset: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:

@@ -14,7 +14,12 @@ from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
 from hyper_mt.evaluation.sharpness import Sharpness, measure_sharpness
-from hyper_mt.evaluation.testset import keep_translations, split_text, translate_split
+from hyper_mt.evaluation.testset import (
+    conventions_for,
+    keep_translations,
+    split_text,
+    translate_split,
+)
 from hyper_mt.plugin.datasets import read_ids
 from hyper_mt.report.record import Record
 from hyper_mt.support.progress import say
@@ -124,8 +129,8 @@ class Study:
     def _score(self, result: Result, partner: Result | None) -> None:
         if result.translations:
             outputs = [(r.name, r.translations) for r in (partner, result) if r and r.translations]
-            conventions = self.groups[0].first.record.run.score
-            result.score = score(self.references, outputs, **conventions)[-1]
+            conventions = conventions_for(self.groups[0].first.record.run, self.references)
+            result.score = score([self.references], outputs, **conventions)[-1]
 
 
 def _find_data(records: list[Record], given: Sequence[Path]) -> list[DataFolder | None]:

@@ -62,7 +62,14 @@ class Run(VocabularyFolder):
         if not data.is_prepared and data.dictionary(data.target).is_tokenized:
             score = {"tokenize": "none", **score}
         conventions = {**DECODE, **decode}, {**SCORE, **score}
-        described = *data.languages, data.moses, data.fingerprint(), *conventions
+        described = (
+            *data.languages,
+            data.moses,
+            data.alphabets,
+            data.openers,
+            data.fingerprint(),
+            *conventions,
+        )
         return cls(path, *described, is_prepared=data.is_prepared)
 
     def check(self) -> None:

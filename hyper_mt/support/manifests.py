@@ -52,9 +52,11 @@ class Described:
 
     def save(self) -> None:
         fields = {field.name: getattr(self, field.name) for field in self._stored()}
-        text = json.dumps({"format": self.FORMAT, **fields}, indent=2, default=str)
+        text = json.dumps(
+            {"format": self.FORMAT, **fields}, indent=2, ensure_ascii=False, default=str
+        )
         with atomic_file(self.path / self.MANIFEST) as file:
-            file.write(text.encode() + b"\n")
+            file.write(text.encode(errors="replace") + b"\n")
 
     def _stored(self) -> list[dataclasses.Field[Any]]:
         """No place is stored, so a folder can be moved, and names nothing outside itself."""

@@ -128,7 +128,7 @@ def test_fairseq_reads_back_every_pair_in_order(tmp_path, monkeypatch, chunk):
     for language, lines in SIDES.items():
         assert binarized(tmp_path / "data", "train", "en-de", language) == list(lines)
     assert len(binarized(tmp_path / "data", "valid", "en-de", "en")) == 2
-    assert len(Dictionary.load(str(tmp_path / "data/dict.en.txt"))) == 200
+    assert len(Dictionary.load(str(tmp_path / "data/dict.en.txt"))) == 200 + 256
 
 
 def test_sets_that_are_split_off_share_no_source_sentence(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyper_mt.data.parallel import read_pairs
-from hyper_mt.data.text import MAX_LINE_LENGTH, decode_lines
+from hyper_mt.data.text import MAX_LINE_LENGTH, compose, decode_lines
 from hyper_mt.errors import UserError
 from hyper_mt.kg.triples import parse_triples
 from tests.support import write_lines
@@ -19,7 +19,9 @@ inside = st.text("aäé 語\t\r\x0b\x0c\x1c\x85\u2028\u2029")
 
 
 def decode(content, encoding="utf-8"):
-    return list(decode_lines(io.BufferedReader(io.BytesIO(content)), "file", encoding))
+    return list(
+        map(compose, decode_lines(io.BufferedReader(io.BytesIO(content)), "file", encoding))
+    )
 
 
 @seeded

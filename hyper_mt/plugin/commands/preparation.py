@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,17 @@ from hyper_mt.data.encoding import encode_pairs
 from hyper_mt.data.folder import BPE_NAMES, LANGUAGE, SUBWORDS, DataFolder, VocabularyFolder
 from hyper_mt.data.learning import MAX_VOCAB_SIZE, learn_subwords
 from hyper_mt.data.pool import map_chunks
-from hyper_mt.data.splits import read_split, remove_split, write_splits
+from hyper_mt.data.sentences import find_openers
+from hyper_mt.data.splits import check_sizes, read_split, remove_split, write_splits
 from hyper_mt.data.subwords import subword_encoder
+from hyper_mt.data.text import Pair
 from hyper_mt.errors import UserError
 from hyper_mt.support.files import atomic_folder, copy_file
 from hyper_mt.support.progress import say, track
 from hyper_mt.transformer.config import TransformerConfig
 
-# Subwords are learned from at most this many pairs, spread evenly over the corpus.
-SUBWORD_SAMPLE = 500_000
+# Each is learned from at most this many pairs, spread evenly over the corpus.
+SUBWORD_SAMPLE, OPENER_SAMPLE = 500_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,12 @@ def prepare(
         sizes, dropped = write_splits(corpus, folder)
         if not borrowed:
             _learn_vocabulary(data, sizes["train"], corpus.vocab_size)
+        _note_openers(data, sizes["train"])
         for split in sizes:
             too_long = _binarize(data, split, sizes[split])
             sizes[split] -= too_long
             dropped["too long"] += too_long
+        check_sizes(sizes, dropped)
         remove_split(folder, "train", languages)
         data.save()
     return sizes, dropped
@@ -64,13 +69,22 @@ def prepare(
 
 def _learn_vocabulary(data: DataFolder, pairs: int, vocab_size: int) -> None:
     say(f"learning {vocab_size:,} subwords")
-    stride = math.ceil(pairs / SUBWORD_SAMPLE)
-    sample = itertools.islice(read_split(data.path, "train", data.languages), 0, None, stride)
-    dictionary = learn_subwords(
-        itertools.chain.from_iterable(sample), vocab_size, data.path / SUBWORDS
-    )
+    sample = itertools.chain.from_iterable(_sample(data, pairs, SUBWORD_SAMPLE))
+    dictionary = learn_subwords(sample, vocab_size, data.path / SUBWORDS)
     for language in data.languages:
         dictionary.write(data.dictionary_path(language))
+
+
+def _note_openers(data: DataFolder, pairs: int) -> None:
+    sides = zip(*_sample(data, pairs, OPENER_SAMPLE), strict=True)
+    for language, lines in zip(data.languages, sides, strict=True):
+        known = set(data.openers.get(language, "").split())
+        data.openers[language] = " ".join(sorted(known | find_openers(lines)))
+
+
+def _sample(data: DataFolder, pairs: int, most: int) -> Iterator[Pair]:
+    train = read_split(data.path, "train", data.languages)
+    return itertools.islice(train, 0, None, math.ceil(pairs / most))
 
 
 def _borrow_vocabulary(data: DataFolder, borrowed: Borrowed) -> None:
@@ -78,7 +92,9 @@ def _borrow_vocabulary(data: DataFolder, borrowed: Borrowed) -> None:
     for language, same_side in zip(data.languages, borrowed.folder.languages, strict=True):
         name = language if language in borrowed.folder.languages else same_side
         dictionary = borrowed.folder.dictionary(name)
-        subword_encoder(dictionary, borrowed.subword_model)
+        subword_encoder(dictionary, borrowed.subword_model)  # which checks that the two fit
+        data.alphabets[language] = "".join(borrowed.folder.alphabet(name))
+        data.openers[language] = borrowed.folder.openers.get(language, "")
         dictionary.write(data.dictionary_path(language))
     if borrowed.subword_model:
         name = SUBWORDS if dictionary.is_sentencepiece else BPE_NAMES[0]
@@ -94,19 +110,24 @@ def _binarize(data: DataFolder, split: str, size: int) -> int:
     binaries = [data.binary(split, language) for language in data.languages]
     counts, too_long = [np.zeros(len(dictionary), np.int64) for dictionary in dictionaries], 0
     lengths: list[list[Any]] = [[], []]
+    alphabets = [set(data.alphabets.get(language, "")) for language in data.languages]
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(Path(f"{binary}.bin").open("wb")) for binary in binaries]
         for sides, left_out in map_chunks(functools.partial(encode_pairs, data, limit), pairs):
             too_long += left_out
-            for side, (ids, chunk_lengths) in enumerate(sides):
+            for side, (ids, chunk_lengths, characters) in enumerate(sides):
                 files[side].write(ids.astype(dtype).tobytes())
                 lengths[side].append(chunk_lengths)
                 counts[side] += np.bincount(ids, minlength=len(counts[side]))
+                alphabets[side] |= characters
     for binary, side_lengths in zip(binaries, lengths, strict=True):
         with MMapIndexedDataset.Index.writer(f"{binary}.idx", dtype) as index:
             index.write(np.concatenate(side_lengths).tolist())
     if split == "train":
         _add_counts(data, dictionaries, counts)
+        data.alphabets.update(
+            zip(data.languages, ("".join(sorted(a)) for a in alphabets), strict=True)
+        )
     return too_long
 
 
