@@ -8,11 +8,19 @@ if TYPE_CHECKING:
     from hyper_mt.decoding.translator import Translator
     from hyper_mt.geometry.manifold import Lorentz
     from hyper_mt.kg.predictor import LinkPredictor
+    from hyper_mt.ops.dispatch import use_kernels
     from hyper_mt.optim.adam import RiemannianAdam
     from hyper_mt.optim.sam import RiemannianSAM
 
-__version__ = "0.1.0"
-__all__ = ["LinkPredictor", "Lorentz", "RiemannianAdam", "RiemannianSAM", "Translator"]
+__version__ = "0.2.0"
+__all__ = [
+    "LinkPredictor",
+    "Lorentz",
+    "RiemannianAdam",
+    "RiemannianSAM",
+    "Translator",
+    "use_kernels",
+]
 
 # Imported on first use, so that `hyper-mt --help` and `hyper-mt score` need not load torch.
 _HOMES = {
@@ -21,6 +29,7 @@ _HOMES = {
     "RiemannianAdam": "optim.adam",
     "RiemannianSAM": "optim.sam",
     "Translator": "decoding.translator",
+    "use_kernels": "ops.dispatch",
 }
 
 

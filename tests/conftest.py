@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from hyper_mt.data.synthetic import generate
+from hyper_mt.ops.dispatch import recheck_kernels
 from tests import toy
 from tests.support import cli, write_lines
 
@@ -18,9 +19,18 @@ if not torch.cuda.is_available():
 
 @pytest.fixture(autouse=True)
 def _seeded_and_contained(tmp_path, monkeypatch):
+    recheck_kernels()
     torch.manual_seed(0)
     torch.set_num_threads(1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_kernel_is_silently_dropped(request, caplog):
+    """A faulty kernel would fail its probe, and its tests would then pass on the definition."""
+    yield
+    if "edit" not in request.node.nodeid:
+        assert not [r.message for r in caplog.get_records("call") if "edited" in r.message]
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -41,7 +51,7 @@ def kernel_device(request, monkeypatch):
     if request.param == "cuda":
         return "cuda"
     pytest.importorskip("triton", "3.7")  # an older interpreter fails with today's NumPy
-    monkeypatch.setattr("hyper_mt.nn.backend._is_on_suitable_gpu", lambda _: True)
+    monkeypatch.setattr("hyper_mt.ops.backends._is_on_suitable_gpu", lambda _: True)
     return "cpu"
 
 

@@ -1,7 +1,10 @@
 """Small models, batches and commands for the tests."""
 
 import contextlib
+import contextvars
+import dataclasses
 import importlib
+import inspect
 import io
 import json
 import logging
@@ -10,12 +13,14 @@ import re
 import socket
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from unittest import mock
 
 import torch
 
 from hyper_mt.cli import main
+from hyper_mt.ops.loss import deferring_logits, linear_cross_entropy
 from hyper_mt.runs.storage import load_checkpoint
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
@@ -33,8 +38,9 @@ BATCHES = 10  # in an epoch of the `data` fixture, under TINY
 NO_DROPOUT = "--attention-dropout 0 --embed-dropout 0".split()
 # With the default ε, Adam would blow up rounding errors in gradients that are nearly zero.
 SMOOTH = ["--adam-eps", "1e-3", "--warmup-updates", "10", "--rho", "0.05"]
-# What the `multi30k` recipe changes in the published architecture.
-REWIRED = {"share_all_embeddings": True, "space_only": True, "rotary_positions": True}
+# Each switch of the model, and all of them at once: a new one is tested without being listed.
+SWITCHES = [field.name for field in dataclasses.fields(TransformerConfig) if field.default is False]
+REWIRED = dict.fromkeys(SWITCHES, True)
 
 
 def small_model(vocab_size=37, **settings):
@@ -58,8 +64,29 @@ def pad_on_left(tokens):
     return torch.stack([row.roll(int((row == 1).sum())) for row in tokens])
 
 
+def fused_loss(model, source, previous, target, smoothing=0.1):
+    with deferring_logits():
+        logits = model(source, previous)
+    x = logits.x.flatten(0, -2)
+    return linear_cross_entropy(x, logits.weight, logits.bias, target.flatten(), 1, smoothing)[0]
+
+
 def relative_error(found, expected):
     return ((found - expected).norm() / expected.norm()).item()
+
+
+def edit(monkeypatch, function, old, new):
+    """As if in its file."""
+    source = textwrap.dedent(inspect.getsource(function))
+    assert old in source
+    monkeypatch.setitem(function.__globals__, "torch", torch)
+    scope = {}
+    exec(
+        f"class Edited:\n{textwrap.indent(source.replace(old, new), ' ')}",
+        function.__globals__,
+        scope,
+    )
+    monkeypatch.setattr(function, "__code__", vars(scope["Edited"])[function.__name__].__code__)
 
 
 def run(*command, check=True, env=None, **options):
@@ -118,7 +145,7 @@ def fairseq(command, *arguments):
     """One of fairseq's own commands, in this process. Returns what it printed."""
     module = importlib.import_module(f"fairseq_cli.{command}")
     with _afresh() as (out, _), mock.patch("sys.argv", [command, *map(str, arguments)]):
-        module.cli_main()
+        contextvars.copy_context().run(module.cli_main)
     return out.buffer.getvalue().decode()
 
 
@@ -137,6 +164,7 @@ def _afresh():
     from fairseq.logging import progress_bar
 
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    handlers = logging.root.handlers[:]
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             yield out, err
@@ -145,7 +173,7 @@ def _afresh():
             progress_bar._close_writers()
             progress_bar._tensorboard_writers.clear()
             vars(checkpoint_utils.save_checkpoint).pop("best", None)
-            logging.root.handlers.clear()
+            logging.root.handlers[:] = handlers
 
 
 def training(data, out, *flags, recipe="demo", device="cpu"):
@@ -158,19 +186,19 @@ def _on(device):
     return ["--cpu"] if device == "cpu" else ["--distributed-world-size", "1"]
 
 
-def plan(data, out, *flags):
+def plan(data, out, *flags, recipe="demo"):
     from hyper_mt.data.folder import DataFolder
     from hyper_mt.plugin.commands.training import Training
     from hyper_mt.runs.recipe import Recipe
 
-    return Training.plan(Recipe("demo"), DataFolder.open(data), out, [*TINY, *map(str, flags)])
+    return Training.plan(Recipe(recipe), DataFolder.open(data), out, [*TINY, *map(str, flags)])
 
 
-def trainer_for(data, tmp_path, *flags, device="cpu"):
+def trainer_for(data, tmp_path, *flags, device="cpu", recipe="demo"):
     from fairseq import tasks
     from fairseq.trainer import Trainer
 
-    cfg = plan(data, tmp_path, *flags, *_on(device)).cfg
+    cfg = plan(data, tmp_path, *flags, *_on(device), recipe=recipe).cfg
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)
     trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))

@@ -9,7 +9,6 @@ import io
 import logging
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -41,11 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if flags and "flags" not in args:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     args.flags = flags
-    _quieten_dependencies()
+    # Importing fairseq turns on debug logs, unless logging has been set up.
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        args.command(args)
+        _run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         discard_stdout()
@@ -56,6 +56,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"hyper-mt: error: {_describe(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    if "kernels" not in args:  # the command needs no torch
+        args.command(args)
+        return
+    from hyper_mt.ops.dispatch import KERNELS_ON, use_kernels
+
+    with use_kernels(args.kernels == "auto" if args.kernels else KERNELS_ON.get()):
+        for path in getattr(args, "user_dir", []):
+            from hyper_mt.plugin.user_dirs import import_user_dir
+
+            import_user_dir(path)
+        args.command(args)
 
 
 def _describe(error: Exception) -> str:
@@ -70,13 +84,3 @@ def _describe(error: Exception) -> str:
 
 
 _PATH_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-
-
-def _quieten_dependencies() -> None:
-    # Importing fairseq turns on debug logs, unless logging has been set up.
-    logging.basicConfig(level=logging.WARNING, format="%(message)s")
-    # fairseq calls much that torch has since deprecated, which users can do nothing about.
-    if not sys.warnoptions:
-        warnings.simplefilter("ignore")
-        # Workers inherit the options of the process that spawns them.
-        sys.warnoptions.append("ignore")

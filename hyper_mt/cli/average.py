@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--last", type=int, metavar="N", help="how many (default: the last 5, or all if fewer)"
     )
     options.add_moved_data(parser)
+    options.add_code(parser)
 
 
 def run(args: argparse.Namespace) -> None:

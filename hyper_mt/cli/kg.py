@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ]
     for subparser, action in zip(parsers, _ACTIONS, strict=True):
         subparser.set_defaults(action=action)
+        options.add_kernels(subparser)
         subparser.add_argument(
             "--cpu", action="store_true", help="use the CPU even if there is a GPU"
         )

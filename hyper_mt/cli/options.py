@@ -81,3 +81,25 @@ def add_decoding(parser: argparse.ArgumentParser) -> None:
         "--checkpoint",
         help="best, last, average or a file (default: average if no worse, or else best)",
     )
+    add_code(parser)
+
+
+def add_code(parser: argparse.ArgumentParser) -> None:
+    """`cli.main` acts on these."""
+    parser.add_argument(
+        "--user-dir",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="import your own plugin",
+    )
+    add_kernels(parser)
+
+
+def add_kernels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--kernels",
+        choices=("auto", "off"),
+        help="off runs the operations' definitions (default: auto)",
+    )

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the runs' data folder, if it has moved since they were trained; may be repeated",
     )
     options.add_split(parser)
+    options.add_code(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from hyper_mt.cli import options
+from hyper_mt.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,19 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="print the fairseq-train command and stop"
     )
+    options.add_code(parser)
     parser.set_defaults(flags=[])
 
 
 def run(args: argparse.Namespace) -> None:
-    train(
-        args.recipe,
-        args.data,
-        args.out,
-        args.flags,
-        args.workers,
-        args.dry_run,
-        (args.source_lang, args.target_lang),
-    )
+    if len(args.user_dir) > 1:
+        raise UserError("fairseq takes one --user-dir: let that one import the others")
+    flags = [*args.flags, "--kernels", args.kernels] if args.kernels else args.flags
+    languages, user_dir = (args.source_lang, args.target_lang), next(iter(args.user_dir), None)
+    train(args.recipe, args.data, args.out, flags, args.workers, args.dry_run, languages, user_dir)
 
 
 def train(
@@ -42,6 +40,7 @@ def train(
     workers: int | None = None,
     dry_run: bool = False,
     languages: tuple[str | None, str | None] = (None, None),
+    user_dir: Path | None = None,
 ) -> None:
     from hyper_mt.data.folder import DataFolder
     from hyper_mt.runs.recipe import Recipe
@@ -56,7 +55,7 @@ def train(
 
     from hyper_mt.plugin.commands.training import Training
 
-    training = Training.plan(recipe, folder, out, flags, workers)
+    training = Training.plan(recipe, folder, out, flags, workers, user_dir)
     say(training.update_size)
     print(training.command, flush=True)
     if not dry_run:

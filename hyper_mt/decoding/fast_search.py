@@ -1,23 +1,26 @@
-"""Beam search on the CPU: a trained model's weights, laid out for the search kernel."""
+"""Beam search on the CPU, which replays what the model's modules do."""
 
 import functools
 import itertools
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
-from hyper_mt.geometry.lorentz import flip_time
-from hyper_mt.nn.linear import LorentzLinear
-from hyper_mt.ops.cpu.decoding import Cross, Maps, Stack
-from hyper_mt.ops.cpu.search import Model, search
-from hyper_mt.ops.cpu.simd import WIDE, Array
-from hyper_mt.transformer.model import Decoder, Encoder
+from hyper_mt.data.dictionary import PAD
+from hyper_mt.decoding.recording import Forward, NotReplayable, record
+from hyper_mt.ops.cpu.search import follow, search
+from hyper_mt.ops.dispatch import use_kernels
+from hyper_mt.runs.provenance import sample_tokens
 
+logger = logging.getLogger(__name__)
+
+# The lengths of the sources and targets on which a replay must agree with the modules.
+TRIALS = (2, 3), (140, 40)
+# In nats, and as a share of the largest logit. Rounding makes a thirtieth of this.
+TOLERANCE, RELATIVE_TOLERANCE = 2e-4, 2e-5
 # Enough rows that arithmetic, not reading the weights, sets the pace.
 HYPOTHESES_PER_TASK = 32
 
@@ -30,35 +33,30 @@ def length_limit(source_length: int, max_positions: int) -> int:
 class BeamSearch:
     """A snapshot of a model, which translates lists of token ids on all of torch's threads."""
 
+    def __init__(
+        self, forward: Forward, max_positions: tuple[int, int], device: torch.device
+    ) -> None:
+        """`forward` maps (source, previous) to logits. Raises `NotReplayable`."""
+        self.max_positions = max_positions
+        self._program = record(forward, max_positions, PAD, device)
+        if not all(self._agrees(forward, lengths, device) for lengths in TRIALS):
+            raise NotReplayable("has an edited operation")
+
     @torch.no_grad()
-    def __init__(self, encoder: Encoder, decoder: Decoder, eos: int) -> None:
-        self.max_positions = len(encoder.embed.positions), len(decoder.embed.positions)
-        cross: list[Any] = [layer.cross_attention for layer in decoder.layers]
-        points, bias = decoder.output.points, decoder.output.bias
-        filler = -len(bias) % WIDE
-        self._model = Model(
-            _stack(encoder),
-            _stack(decoder),
-            Cross(
-                query=_maps([block.query for block in cross]),
-                key_value=_maps([block.key_value for block in cross]),
-                sharpness=_array(torch.stack([block.sharpness() for block in cross])),
-                merge=_maps([block.merge for block in cross]),
-            ),
-            # The logits' constant term makes no difference to a softmax.
-            output=_array(
-                functional.pad(2 * flip_time(points), (0, 0, 0, filler)).unflatten(0, (-1, WIDE)).mT
-            ),
-            output_bias=_array(functional.pad(bias, (0, filler), value=-torch.inf).view(-1, WIDE)),
-            pad=decoder.pad,
-            eos=eos,
-        )
+    def _agrees(self, forward: Forward, lengths: tuple[int, int], device: torch.device) -> bool:
+        sizes = self._program.source_vocab_size, int(np.isfinite(self._program.output_bias).sum())
+        source, previous = map(sample_tokens, sizes, map(min, lengths, self.max_positions))
+        with use_kernels(False):
+            expected = forward(source.to(device), previous.to(device))[0].cpu()
+        found = torch.from_numpy(follow(self._program, source[0].numpy(), previous[0].numpy()))
+        error = (found[:, : expected.shape[1]] - expected).nan_to_num(torch.inf).abs().max()
+        return bool(error <= TOLERANCE + RELATIVE_TOLERANCE * expected.abs().max())
 
     def __call__(
         self, sources: Sequence[Sequence[int]], beam: int, lenpen: float
     ) -> list[list[int]]:
         """Each source ends with EOS; no translation does."""
-        vocab_size = len(self._model.encoder.points)
+        vocab_size = self._program.source_vocab_size
         # The kernel does not check its indices.
         if not all(
             0 < len(ids) <= self.max_positions[0] and 0 <= min(ids) <= max(ids) < vocab_size
@@ -88,41 +86,16 @@ class BeamSearch:
         starts = np.cumsum([0, *map(len, sources)])
         limits = np.array([length_limit(len(ids), self.max_positions[1]) for ids in sources])
         out = np.empty((len(sources), limits.max()), np.int64)
-        lengths = search(self._model, tokens, starts, beam, lenpen, limits, out)
+        lengths = search(self._program, tokens, starts, beam, lenpen, limits, out)
         return [row[:length].tolist() for row, length in zip(out, lengths, strict=True)]
 
 
-def _array(tensor: Tensor) -> Array:
-    copy = tensor.detach().to(
-        "cpu", torch.float32, copy=True, memory_format=torch.contiguous_format
-    )
-    return copy.numpy()
-
-
-def _maps(layers: list[LorentzLinear]) -> Maps:
-    biases = [
-        layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
-        for layer in layers
-    ]
-    return Maps(
-        transposed=_array(torch.stack([layer.matrix().T for layer in layers])),
-        bias=_array(torch.stack(biases)),
-        scale=_array(torch.stack([layer.scale() for layer in layers])),
-        space_only=layers[0].space_only,
-    )
-
-
-def _stack(side: Encoder | Decoder) -> Stack:
-    layers: list[Any] = list(side.layers)
-    turns = side.turns(torch.arange(len(side.embed.positions)))
-    return Stack(
-        points=_array(side.embed.points),
-        positions=_array(side.embed.positions),
-        turns=_array(torch.empty(0, 0) if turns is None else turns),
-        embed=_maps([side.embed.linear]),
-        query_key_value=_maps([layer.self_attention.query_key_value for layer in layers]),
-        sharpness=_array(torch.stack([layer.self_attention.sharpness() for layer in layers])),
-        merge=_maps([layer.self_attention.merge for layer in layers]),
-        up=_maps([layer.feed_forward.up for layer in layers]),
-        down=_maps([layer.feed_forward.down for layer in layers]),
-    )
+def fast_search(
+    forward: Forward, max_positions: tuple[int, int], device: torch.device
+) -> BeamSearch | None:
+    """None, with a line that says why, if only the general search can follow the model."""
+    try:
+        return BeamSearch(forward, max_positions, device)
+    except NotReplayable as reason:
+        logger.warning("the model %s, so it takes the general search, which is slower", reason)
+        return None

@@ -56,6 +56,7 @@ class Translator:
         data: Place | None = None,
         sentencepiece_model: Place | None = None,
         bpe_codes: Place | None = None,
+        user_dir: Place | None = None,
     ) -> "Translator":
         """Open a run folder. Nothing in it is executed.
 
@@ -64,7 +65,12 @@ class Translator:
                 and no worse on the validation set, and else the best checkpoint.
             data: where the dictionaries are, if the folder has none and its data has moved.
             sentencepiece_model, bpe_codes: what the data was cut with, if the folder lacks that.
+            user_dir: the plugin that the run was trained with, which is imported.
         """
+        if user_dir:
+            from hyper_mt.plugin.user_dirs import import_user_dir
+
+            import_user_dir(Path(user_dir))
         run = Run.open(Path(path), [Path(data)] if data else [])
         model = sentencepiece_model or bpe_codes
         return cls(Trained(run, run.choose_checkpoint(checkpoint)), Path(model) if model else None)

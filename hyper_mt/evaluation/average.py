@@ -6,10 +6,12 @@ from pathlib import Path
 from torch import Tensor
 
 from hyper_mt.data.folder import DataFolder
+from hyper_mt.decoding.loading import stored_weights
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import score
 from hyper_mt.evaluation.testset import conventions_for, split_text, translate_split
+from hyper_mt.geometry.manifold import manifold_of
 from hyper_mt.optim.averaging import average_weights
 from hyper_mt.runs.checkpoint import OURS, Checkpoint
 from hyper_mt.runs.run import Run
@@ -39,7 +41,14 @@ def write_average(run: Run, last: int | None, data: DataFolder | None) -> Averag
         )
     parts, rival = steps[-count:], run.best()
     checkpoint = Checkpoint(parts[-1])
-    checkpoint.weights.update(average_weights(_weights(path, run, checkpoint) for path in parts))
+    latest = Trained(run, checkpoint)
+    manifolds = {name: manifold_of(w) for name, w in stored_weights(latest.model).items()}
+    checkpoint.weights.update(
+        average_weights((_weights(p, run, checkpoint) for p in parts), manifolds)
+    )
+    # What the last weights gave says nothing of these. If other code gave it, that must show.
+    if latest.is_faithful and checkpoint.notes.pop("outputs", None):
+        checkpoint.notes["outputs"] = Trained(run, checkpoint).sample_outputs()
     data, bleus = data or run.find_data(checkpoint), None
     if data is not None and data.has("valid"):
         bleus = _validate(run, checkpoint, data), _validate(run, rival, data)

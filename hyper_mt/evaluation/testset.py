@@ -32,9 +32,12 @@ def evaluate(
     lenpen: float | None = None,
     conventions: Settings | None = None,
 ) -> Score:
-    """The score, whose name is that of the file of translations."""
+    """The score, whose name is that of the file of translations. They are always made anew."""
     translations = translate_split(trained, data, split, beam, lenpen)
-    path = keep_translations(trained, split, translations)
+    path = translations_path(
+        trained, data, split, trained.decoding(beam, lenpen), trained.is_faithful
+    )
+    path = keep_translations(path, translations)
     references = split_text(data, split, data.target)
     conventions = {**conventions_for(trained.run, references), **(conventions or {})}
     (found,) = score([references], [(str(path), translations)], **conventions)
@@ -69,18 +72,29 @@ def translate_split(
     return list(track(itertools.chain.from_iterable(parts), "translating", "lines", len(sources)))
 
 
-def keep_translations(trained: Trained, split: str, translations: list[str]) -> Path:
-    """In RUN/translations, or for a read-only run in the cache, under a name of their content."""
+def keep_translations(path: Path, translations: list[str]) -> Path:
+    """For a read-only run, they go to the cache."""
+    path = cache_folder(path.parent) / path.name
     content = "".join(f"{line}\n" for line in translations).encode()
-    key, run = hashlib.sha256(content).hexdigest()[:8], trained.run
-    path = (
-        cache_folder(run.path / "translations")
-        / f"{split}.{trained.checkpoint.path.stem}.{key}.{run.target}"
-    )
     if not (path.is_file() and path.read_bytes() == content):
         with atomic_file(path) as file:
             file.write(content)
     return path
+
+
+def translations_path(
+    trained: Trained, data: DataFolder, split: str, decoding: tuple[int, float], faithful: bool
+) -> Path:
+    """Those by the code that trained the weights have a name that no other code's take."""
+    digest = hashlib.sha256(repr((decoding, split_text(data, split, data.source))).encode())
+    digest.update(trained.checkpoint.path.read_bytes())
+    parts = (
+        split,
+        trained.checkpoint.path.stem,
+        digest.hexdigest()[:8],
+        *([] if faithful else ["edited"]),
+    )
+    return trained.run.path / "translations" / ".".join([*parts, trained.run.target])
 
 
 def _sources(trained: Trained, data: DataFolder, split: str) -> list[list[int]]:

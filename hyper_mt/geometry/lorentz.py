@@ -8,7 +8,8 @@ import math
 import torch
 from torch import Tensor
 
-from hyper_mt.geometry.constants import NEGLIGIBLE
+# Squared lengths below this count as zero. Its inverse, and that of its root, fit float32.
+NEGLIGIBLE = 1e-30
 
 
 def axis(x: Tensor, index: int) -> Tensor:
@@ -23,7 +24,7 @@ def with_time(x: Tensor, time: Tensor | float) -> Tensor:
 
 def flip_time(x: Tensor) -> Tensor:
     """(−x₀, x̄), which turns the Lorentz inner product into a dot product."""
-    return with_time(x, -x)
+    return x * (1 - 2 * axis(x, 0).to(x.dtype))
 
 
 def dot(x: Tensor, y: Tensor) -> Tensor:

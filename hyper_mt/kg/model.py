@@ -14,10 +14,10 @@ from torch.nn import functional
 from hyper_mt.geometry.lorentz import flip_time, random_points, with_time
 from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.kg.settings import GraphSettings
-from hyper_mt.nn.lift import lift
-from hyper_mt.nn.lookup import look_up
-from hyper_mt.ops.cpu import autograd as kernels
-from hyper_mt.ops.cpu.dispatch import applies_to
+from hyper_mt.ops.dispatch import recheck_kernels
+from hyper_mt.ops.lift import lift
+from hyper_mt.ops.link_prediction import apply_matrices, score_candidates
+from hyper_mt.ops.lookup import look_up
 
 
 class GraphModel(nn.Module):
@@ -34,18 +34,12 @@ class GraphModel(nn.Module):
         self.tail_bias = nn.Parameter(torch.zeros(entities))
         self.matrices = nn.Parameter(nn.init.kaiming_uniform_(torch.empty(2 * relations, dim, dim)))
         self.shifts = nn.Parameter(torch.zeros(2 * relations, dim))
+        recheck_kernels()
 
     def forward(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         """The scores, (queries, candidates), of each query's own row of `tails`."""
         queries = self.queries(heads, relations)
-        if applies_to(queries):
-            scores: Tensor = kernels.CandidateScores.apply(
-                queries, self.points, self.tail_bias, tails
-            )
-        else:
-            scores = (look_up(self.points, tails) @ queries[..., None])[..., 0]
-            scores = scores + look_up(self.tail_bias, tails)
-        return scores + self.offsets(heads)
+        return score_candidates(queries, self.points, self.tail_bias, tails) + self.offsets(heads)
 
     def queries(self, heads: Tensor, relations: Tensor) -> Tensor:
         """2·flip_time(h′), whose dot product with e_t is 2⟨h′, e_t⟩."""
@@ -54,9 +48,9 @@ class GraphModel(nn.Module):
             points = functional.embedding(heads, self.points, sparse=True)
         else:
             points = look_up(self.points, heads)
-        z = apply_matrices(self.matrices, relations, points)
+        z = apply_matrices(points, self.matrices, relations)
         z = z + with_time(look_up(self.shifts, relations), 0.0)
-        return 2 * flip_time(lift(z, z.new_full((), self.settings.max_scale)))
+        return 2 * flip_time(lift(z, self.settings.max_scale))
 
     def offsets(self, heads: Tensor) -> Tensor:
         """The part of a score that is the same for every tail: (queries, 1)."""
@@ -73,25 +67,3 @@ class GraphModel(nn.Module):
         is_true = torch.zeros_like(scores)
         is_true[:, 0] = 1
         return functional.binary_cross_entropy_with_logits(scores, is_true)
-
-
-def apply_matrices(matrices: Tensor, which: Tensor, x: Tensor) -> Tensor:
-    """matrices[which[i]]·x[i] for each row, without a copy of its matrix for each row.
-
-    Rows are sorted into equal blocks that each use one matrix, for a single batched product.
-    """
-    if applies_to(x):
-        return kernels.ApplyMatrices.apply(matrices, which, x)
-    count, (rows, dim) = len(matrices), x.shape
-    size = max(rows // count, 1)
-    which, order = which.sort(stable=True)
-    uses = torch.bincount(which, minlength=count)
-    blocks = (uses + size - 1) // size
-    # A row's place: where its matrix's blocks start, plus its rank among that matrix's rows.
-    shift = (blocks.cumsum(0) - blocks) * size - (uses.cumsum(0) - uses)
-    places = torch.empty_like(order).index_copy_(
-        0, order, torch.arange(rows, device=x.device) + shift[which]
-    )
-    owners = torch.repeat_interleave(blocks)
-    grouped = x.new_zeros(len(owners) * size, dim).index_copy(0, places, x).view(-1, size, dim)
-    return (grouped @ look_up(matrices, owners).mT).flatten(0, 1).index_select(0, places)

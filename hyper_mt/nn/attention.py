@@ -1,93 +1,174 @@
-"""Multi-head attention by Lorentz distance, with centroids in place of weighted means."""
+"""Multi-head attention layers."""
 
+import functools
+import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from hyper_mt.nn.layout import Layout
 from hyper_mt.nn.linear import LorentzLinear
-from hyper_mt.nn.rotary import rotate
+from hyper_mt.ops.attention import Score, attend
+from hyper_mt.ops.layout import Mask, Packed, positions_of
+from hyper_mt.ops.rotary import rotate, rotation_at
 
-# What one attention layer keeps between decoding steps: its keys and values, side by side.
-Cache = dict[nn.Module, Tensor]
+# What the layers keep between decoding steps: their keys and values. It starts empty.
+Cache = dict[Any, Tensor]
 
 
-class _Attention(nn.Module):
-    """Weights softmax(2⟨q,k⟩/τ), a centroid of values per head, then lift(A(heads) + x)."""
+class Attention(nn.Module):
+    """Weights softmax(2⟨q,k⟩/τ), a centroid of values per head, then lift(A(heads) + x).
 
-    def __init__(self, dim: int, heads: int, dropout: float) -> None:
+    Args:
+        dropout: before the merging map.
+        attention_dropout: before the query, key and value maps.
+        score: a function or a module of (query, key, 2/τ), in place of `lorentz_score`.
+        space_only, init_gain: as in `LorentzLinear`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        dropout: float,
+        attention_dropout: float,
+        score: Score | None,
+        space_only: bool,
+        init_gain: float,
+    ) -> None:
         super().__init__()
+        if not hasattr(self, "score") or score is not None:  # a subclass may have it as a method
+            self.score = score
         self.heads = heads
+        linear = functools.partial(
+            LorentzLinear, time_stride=dim // heads, space_only=space_only, init_gain=init_gain
+        )
+        self._projection = functools.partial(
+            linear, out_dim=dim, dropout=attention_dropout, heads=heads
+        )
         self.temperature = nn.Parameter(torch.tensor(math.sqrt(dim)))
-        self.merge = LorentzLinear(dim, dim, dropout, bias=False, time_stride=dim // heads)
-
-    def sharpness(self) -> Tensor:
-        return 2 / self.temperature
-
-    def _projection(self, in_dim: int, dim: int, maps: int, dropout: float) -> LorentzLinear:
-        heads = self.heads
-        return LorentzLinear(in_dim, dim, dropout, maps=maps, heads=heads, time_stride=dim // heads)
+        self.merge = linear(dim, dim, dropout, bias=False)
 
     def _attend(
         self,
         x: Tensor,
         query: Tensor,
         key_value: Tensor,
-        queries: Layout,
-        keys: Layout,
+        mask: Mask | None,
+        key_mask: Mask | None,
         causal: bool,
     ) -> Tensor:
+        masks = _checked(mask, query), _checked(key_mask, key_value)
         query = query.unflatten(-1, (self.heads, -1))
         key_value = key_value.unflatten(-1, (2, self.heads, -1))
-        heads = queries.attend(query, key_value, keys, self.sharpness(), causal)
-        return self.merge(heads.flatten(-2), x)
+        own_score = {} if self.score is None else {"score": self.score}
+        heads = attend(query, key_value, 2 / self.temperature, *masks, causal, **own_score)
+        return self.merge(heads.flatten(-2), residual=x)
 
 
-class SelfAttention(_Attention):
-    """Attention within a sentence; if `causal`, to earlier positions only."""
+class SelfAttention(Attention):
+    """Attention within a sentence. `Attention` explains the other options.
+
+    Args:
+        causal: attend to no later position.
+        rotary: rotate queries and keys by their positions.
+    """
 
     def __init__(
-        self, dim: int, heads: int, dropout: float, attention_dropout: float, causal: bool
+        self,
+        dim: int,
+        heads: int,
+        dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        *,
+        causal: bool = False,
+        rotary: bool = False,
+        score: Score | None = None,
+        space_only: bool = False,
+        init_gain: float = 1.0,
     ) -> None:
-        super().__init__(dim, heads, dropout)
-        self.causal = causal
-        self.query_key_value = self._projection(dim, dim, 3, attention_dropout)
+        super().__init__(dim, heads, dropout, attention_dropout, score, space_only, init_gain)
+        if rotary and (dim % (2 * heads) or dim < 4 * heads):
+            raise ValueError(
+                f"rotary positions need heads of 4, 6, 8... coordinates, not {dim / heads:g}"
+            )
+        self.causal, self.rotary = causal, rotary
+        self.query_key_value = self._projection(dim, maps=3)
 
-    def forward(
-        self, x: Tensor, layout: Layout, turns: Tensor | None, cache: Cache | None = None
-    ) -> Tensor:
-        """`turns`, if given, are the rotary positions of x."""
+    def forward(self, x: Tensor, mask: Mask | None = None, cache: Cache | None = None) -> Tensor:
+        """With a cache, x is the newest position, and the mask covers the earlier ones too."""
         dim, projected = x.shape[-1], self.query_key_value(x)
-        if turns is not None:
-            projected = rotate(projected, turns)
+        if self.rotary:
+            projected = rotate(projected, _rotation(x, mask, dim // self.heads))
         query, key_value = projected.split([dim, 2 * dim], -1)
-        if cache is not None:
-            if self in cache:
-                key_value = torch.cat([cache[self], key_value], 1)
-            cache[self] = key_value
-        return self._attend(x, query, key_value, layout, layout, self.causal)
+        if cache is None:
+            return self._attend(x, query, key_value, mask, mask, self.causal)
+        if not isinstance(mask, Tensor):
+            raise ValueError("a cache needs the mask of all positions so far")
+        key_value = self._remember(key_value, cache, mask.shape[1])
+        return self._attend(x, query, key_value, mask[:, -x.shape[1] :], mask, self.causal)
+
+    def _remember(self, key_value: Tensor, cache: Cache, length: int) -> Tensor:
+        """A layer that is used several times has an entry for each use."""
+        uses = ((self, use) for use in itertools.count())
+        entry = next(key for key in uses if key not in cache or cache[key].shape[1] < length)
+        cache[entry] = torch.cat([cache[entry], key_value], 1) if entry in cache else key_value
+        return cache[entry]
 
 
-class CrossAttention(_Attention):
-    """Attention from a translation to its encoded source, the memory."""
+class CrossAttention(Attention):
+    """Attention from x to another sentence, the memory. `Attention` explains the options."""
 
     def __init__(
-        self, dim: int, memory_dim: int, heads: int, dropout: float, attention_dropout: float
+        self,
+        dim: int,
+        heads: int,
+        dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        *,
+        memory_dim: int | None = None,
+        score: Score | None = None,
+        space_only: bool = False,
+        init_gain: float = 1.0,
     ) -> None:
-        super().__init__(dim, heads, dropout)
-        self.query = self._projection(dim, dim, 1, attention_dropout)
-        self.key_value = self._projection(memory_dim, dim, 2, attention_dropout)
+        super().__init__(dim, heads, dropout, attention_dropout, score, space_only, init_gain)
+        self.query = self._projection(dim)
+        self.key_value = self._projection(memory_dim or dim, maps=2)
 
     def forward(
         self,
         x: Tensor,
-        layout: Layout,
         memory: Tensor,
-        memory_layout: Layout,
+        memory_mask: Mask | None = None,
+        mask: Mask | None = None,
         cache: Cache | None = None,
     ) -> Tensor:
         if cache is not None and self not in cache:
             cache[self] = self.key_value(memory)
         key_value = self.key_value(memory) if cache is None else cache[self]
-        return self._attend(x, self.query(x), key_value, layout, memory_layout, False)
+        return self._attend(
+            x, self.query(x), key_value, mask if cache is None else None, memory_mask, False
+        )
+
+
+def _checked(mask: Mask | None, x: Tensor) -> Mask:
+    """The kernels trust it to fit."""
+    if mask is None and x.dim() == 3:
+        return x.new_ones(x.shape[:2], dtype=torch.bool)
+    shape = mask.of_rows.shape if isinstance(mask, Packed) else None if mask is None else mask.shape
+    if mask is None or shape != x.shape[:-1] or (isinstance(mask, Tensor) and x.dim() != 3):
+        raise ValueError(
+            "attention takes (batch, length, d) with a (batch, length) mask, "
+            f"not {tuple(x.shape[:-1])} points with {shape}"
+        )
+    if isinstance(mask, Tensor) and mask.is_floating_point():
+        raise ValueError("a mask is true at tokens, and not a number to add to the scores")
+    return mask.bool() if isinstance(mask, Tensor) else mask
+
+
+def _rotation(x: Tensor, mask: Mask | None, head_dim: int) -> Tensor:
+    shared = mask.shared if isinstance(mask, Packed) else {}
+    if (key := ("rotation", head_dim)) not in shared:
+        shared[key] = rotation_at(positions_of(x, mask), head_dim, x.dtype)
+    return shared[key]

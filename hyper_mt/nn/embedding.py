@@ -7,23 +7,40 @@ from torch import Tensor, nn
 from hyper_mt.geometry.lorentz import random_points
 from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.nn.linear import LorentzLinear
-from hyper_mt.nn.lookup import look_up
+from hyper_mt.ops.layout import Mask, positions_of
+from hyper_mt.ops.lookup import look_up
 
 POSITION_DEVIATION = 0.02
+
+
+def word_table(vocab_size: int, dim: int, max_radius: float) -> geoopt.ManifoldParameter:
+    """Random points, which a Riemannian optimizer keeps within `max_radius` of the origin."""
+    manifold = Lorentz(max_radius)
+    return geoopt.ManifoldParameter(
+        manifold.projx(random_points(vocab_size, dim)), manifold=manifold
+    )
 
 
 class LorentzEmbedding(nn.Module):
     """lift(A(points[token]) + positions[i]). Only `points` lies on the manifold."""
 
     def __init__(
-        self, vocab_size: int, dim: int, max_positions: int, dropout: float, manifold: Lorentz
+        self,
+        vocab_size: int,
+        dim: int,
+        max_positions: int = 1024,
+        dropout: float = 0.0,
+        *,
+        max_radius: float = 5.0,
+        space_only: bool = False,
+        init_gain: float = 1.0,
     ) -> None:
         super().__init__()
-        points = manifold.projx(random_points(vocab_size, dim))
-        self.points = geoopt.ManifoldParameter(points, manifold=manifold)
+        self.points = word_table(vocab_size, dim, max_radius)
         self.positions = nn.Parameter(POSITION_DEVIATION * torch.randn(max_positions, dim))
-        self.linear = LorentzLinear(dim, dim, dropout)
+        self.linear = LorentzLinear(dim, dim, dropout, space_only=space_only, init_gain=init_gain)
 
-    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        """Two integer tensors of one shape (...) → (..., dim)."""
-        return self.linear(look_up(self.points, tokens), look_up(self.positions, positions))
+    def forward(self, tokens: Tensor, mask: Mask | None = None) -> Tensor:
+        """(batch, length) → (batch, length, dim). Positions count from a sentence's first token."""
+        positions = look_up(self.positions, positions_of(tokens, mask))
+        return self.linear(look_up(self.points, tokens), residual=positions)

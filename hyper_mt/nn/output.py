@@ -3,29 +3,33 @@
 import geoopt
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hyper_mt.geometry.lorentz import flip_time
-from hyper_mt.nn.loss import linear_cross_entropy
+from hyper_mt.nn.embedding import word_table
+from hyper_mt.ops.dispatch import recheck_kernels
+from hyper_mt.ops.loss import word_logits
 
 
 class LorentzOutput(nn.Module):
-    """The logit of word v is 2 + 2⟨x, points[v]⟩ + bias[v]: its bias less the squared distance."""
+    """The logit of word v is 2 + 2⟨x, points[v]⟩ + bias[v]: its bias less the squared distance.
 
-    def __init__(self, initial_points: geoopt.ManifoldParameter) -> None:
+    Args:
+        points: a table to use, such as an embedding's, in place of a new one.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        dim: int,
+        *,
+        max_radius: float = 5.0,
+        points: geoopt.ManifoldParameter | None = None,
+    ) -> None:
         super().__init__()
-        points = initial_points.detach().clone()
-        self.points = geoopt.ManifoldParameter(points, manifold=initial_points.manifold)
-        self.bias = nn.Parameter(torch.zeros(len(points)))
+        self.points = word_table(vocab_size, dim, max_radius) if points is None else points
+        self.bias = nn.Parameter(torch.zeros(vocab_size))
+        recheck_kernels()
 
     def forward(self, x: Tensor) -> Tensor:
-        """(..., d) → (..., vocabulary)."""
-        with torch.autocast(x.device.type, enabled=False):
-            return functional.linear(*self._as_linear(x))
-
-    def loss(self, x: Tensor, target: Tensor, pad: int, smoothing: float) -> tuple[Tensor, Tensor]:
-        """The label-smoothed loss and the negative log-likelihood, without all logits at once."""
-        return linear_cross_entropy(*self._as_linear(x), target, pad, smoothing)
-
-    def _as_linear(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return 2 * flip_time(x), self.points, self.bias + 2
+        """(..., dim) → (..., vocab_size)."""
+        return word_logits(2 * flip_time(x), self.points, self.bias + 2)

@@ -10,8 +10,8 @@ from torch.optim.adam import adam as euclidean_adam
 from torch.optim.optimizer import ParamsT
 
 from hyper_mt.geometry.manifold import manifold_of
-from hyper_mt.ops.cpu import points as kernels
-from hyper_mt.ops.cuda.capture import capturable
+from hyper_mt.ops.dispatch import recheck_kernels
+from hyper_mt.ops.moves import adam_step
 
 
 class RiemannianAdam(torch.optim.Optimizer):
@@ -45,6 +45,7 @@ class RiemannianAdam(torch.optim.Optimizer):
             raise ValueError(f"betas must be two numbers, at least 0 and less than 1, not {betas}")
         # `fused` tells `load_state_dict` to keep each step count on its parameter's device.
         super().__init__(params, {**rates, "betas": betas, "fused": True})
+        recheck_kernels()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -70,16 +71,13 @@ class RiemannianAdam(torch.optim.Optimizer):
         state["step"] += 1
         step, (beta1, beta2) = state["step"].double(), group["betas"]
         step_size = group["lr"] * group["point_lr_scale"] / (1 - beta1**step)
-        tables = points.detach(), points.grad, state["exp_avg"], state["exp_avg_sq"]
         # Tensors, so that their changing values are not fixed in a CUDA graph.
         schedule = step_size.to(points.dtype), (1 - beta2**step).to(points.dtype)
-        constants = beta1, beta2, group["eps"]
-        if kernels.applies_to(manifold, points):
-            kernels.adam_step(manifold, tables, *schedule, *constants)
-        else:
-            moved, *moments = _geodesic_step(manifold, tables, schedule, constants)
-            state["exp_avg"], state["exp_avg_sq"] = moments
-            points.copy_(moved)
+        moments, constants = (state["exp_avg"], state["exp_avg_sq"]), (beta1, beta2, group["eps"])
+        moved, state["exp_avg"], state["exp_avg_sq"] = adam_step(
+            points.detach(), manifold, points.grad, moments, schedule, constants
+        )
+        points.copy_(moved)
 
     def _step_flat(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
         """All Euclidean parameters in one call of torch's fused kernel."""
@@ -112,22 +110,3 @@ def _initial_state(parameter: Tensor, manifold: geoopt.Manifold | None) -> dict[
     squares = zeros if manifold is None else manifold.component_inner(parameter, zeros)
     step = zeros.new_zeros((), dtype=torch.float32)
     return {"step": step, "exp_avg": zeros, "exp_avg_sq": torch.zeros_like(squares)}
-
-
-@capturable
-def _geodesic_step(
-    manifold: geoopt.Manifold,
-    tables: tuple[Tensor, Tensor, Tensor, Tensor],
-    schedule: tuple[Tensor, Tensor],
-    constants: tuple[float, float, float],
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The new points, their momentum carried along, and one second moment for each point."""
-    points, gradient, momentum, second_moment = tables
-    (step_size, second_correction), (beta1, beta2, eps) = schedule, constants
-    # Some of geoopt's manifolds convert a gradient in place.
-    gradient = manifold.egrad2rgrad(points, gradient.clone())
-    momentum = momentum.lerp(gradient, 1 - beta1)
-    second_moment = second_moment.lerp(manifold.component_inner(points, gradient), 1 - beta2)
-    rate = step_size / ((second_moment / second_correction).sqrt() + eps)
-    moved, momentum = manifold.retr_transp(points, -rate * momentum, momentum)
-    return moved, momentum, second_moment

@@ -20,10 +20,9 @@ from geoopt.optim.mixin import OptimMixin
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
-from hyper_mt.geometry.lorentz import flip_time
 from hyper_mt.geometry.manifold import manifold_of
-from hyper_mt.ops.cpu import points as kernels
-from hyper_mt.ops.cuda.capture import capturable
+from hyper_mt.ops.dispatch import recheck_kernels
+from hyper_mt.ops.moves import carry_back, climb
 from hyper_mt.optim.adam import RiemannianAdam
 
 
@@ -62,6 +61,7 @@ class RiemannianSAM(torch.optim.Optimizer):
         self._uphill: list[tuple[Tensor, Tensor]] = []
         self._share(base_optimizer)
         base_optimizer.register_load_state_dict_post_hook(self._share)
+        recheck_kernels()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take one step, and return the loss from before it.
@@ -115,9 +115,7 @@ class RiemannianSAM(torch.optim.Optimizer):
         """Lines 4 and 5. Scale or clip the second gradient before this call."""
         for points, uphill in self._uphill:
             if points.grad is not None:
-                manifold = manifold_of(points)
-                carry = kernels.carry_back if kernels.applies_to(manifold, points) else _carry_back
-                points.grad = carry(manifold, uphill, points.detach(), points.grad)
+                points.grad = carry_back(points.detach(), manifold_of(points), points.grad, uphill)
         self._uphill = []
         self.base_optimizer.step()
 
@@ -140,8 +138,7 @@ class RiemannianSAM(torch.optim.Optimizer):
             torch._foreach_add_(flat, torch._foreach_mul([p.grad for p in flat], rho))
         self._uphill = []
         for points, manifold in curved:
-            climb = kernels.climb if kernels.applies_to(manifold, points) else _climb
-            uphill = climb(manifold, points.detach(), points.grad, rho)
+            uphill = climb(points.detach(), manifold, points.grad, rho)
             self._uphill.append((points, uphill))
             points.copy_(uphill)
 
@@ -156,26 +153,6 @@ def _squared_norm(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor) -
     """‖g‖², as the loss's derivative along its Riemannian gradient g."""
     squares: Tensor = gradient * manifold.egrad2rgrad(points, gradient.clone())
     return squares.sum().clamp_min(0)
-
-
-@capturable
-def _climb(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor, rho: Tensor) -> Tensor:
-    return manifold.retr(points, rho * manifold.egrad2rgrad(points, gradient))
-
-
-@capturable
-def _carry_back(
-    manifold: geoopt.Manifold, uphill: Tensor, points: Tensor, gradient: Tensor
-) -> Tensor:
-    """Δ, written as the Euclidean gradient that the base optimizer will convert into Δ."""
-    if type(manifold).transp is geoopt.Manifold.transp:
-        # geoopt has no transport here. Converting the gradient at w, not at w_adv, is one.
-        return gradient
-    delta = manifold.transp(uphill, points, manifold.egrad2rgrad(uphill, gradient))
-    if isinstance(manifold, geoopt.Lorentz):
-        return flip_time(delta)
-    # On any manifold that is the gradient of v ↦ ⟨Δ,v⟩ under its metric.
-    return torch.func.grad(lambda v: manifold.inner(points, delta, v, keepdim=True).sum())(delta)
 
 
 def _random_state_restorer(devices: set[torch.device]) -> Callable[[], None]:

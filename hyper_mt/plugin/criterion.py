@@ -7,10 +7,10 @@ from fairseq.criterions import register_criterion
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
-from torch import Tensor
+from torch import Tensor, nn
 
-from hyper_mt.nn.loss import linear_cross_entropy
-from hyper_mt.plugin.model import HyperDecoder
+from hyper_mt.ops.loss import DeferredLogits, deferring_logits, linear_cross_entropy, smoothed_loss
+from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.support.settings import setting
 
 FUSED_CRITERION = "fused_label_smoothed_cross_entropy"
@@ -24,18 +24,44 @@ class FusedCriterionConfig(FairseqDataclass):
 
 @register_criterion(FUSED_CRITERION, dataclass=FusedCriterionConfig)
 class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
-    """Asks the model for features in place of logits, and logs as the stock criterion does."""
+    """Logs as the stock criterion does."""
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
-        net_input = {**sample["net_input"], "features_only": True}
-        return super().forward(model, {**sample, "net_input": net_input})
+        if isinstance(own := unwrapped(model), HyperTransformer):
+            with deferring_logits(own.abilities.defers):
+                return super().forward(model, sample)
+        return super().forward(
+            model, {**sample, "net_input": {**sample["net_input"], "features_only": True}}
+        )
 
     def compute_loss(
         self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True
-    ) -> tuple[Tensor, Tensor]:
-        features, target = net_output[0], sample["target"]
-        if isinstance(model.decoder, HyperDecoder):
-            return model.loss(features, target, self.eps)
-        weight, counted = model.decoder.output_projection.weight, target != self.padding_idx
-        rows = features[counted], weight, weight.new_zeros(len(weight)), target[counted]
-        return linear_cross_entropy(*rows, self.padding_idx, self.eps)
+    ) -> tuple[Tensor, ...]:
+        if not isinstance(unwrapped(model), HyperTransformer):
+            weight = model.decoder.output_projection.weight
+            net_output = [DeferredLogits(net_output[0], weight, weight.new_zeros(len(weight)))]
+        return losses(model, net_output, sample, self.padding_idx, self.eps).unbind()
+
+
+def losses(
+    model: Any, net_output: Any, sample: dict[str, Any], pad: int, smoothing: float
+) -> Tensor:
+    """The summed label-smoothed loss and negative log-likelihood, shape (2,)."""
+    logits, target = net_output[0], model.get_targets(sample, net_output)
+    if not isinstance(logits, DeferredLogits):
+        return smoothed_loss(
+            model.get_normalized_probs(net_output, log_probs=True), target, pad, smoothing
+        )
+    x = logits.x
+    if target.dim() > 1:
+        rows = (target != pad).flatten().nonzero()[:, 0]
+        x, target = (part.flatten(0, 1).index_select(0, rows) for part in (x, target))
+    with deferring_logits(False):
+        return linear_cross_entropy(x, logits.weight, logits.bias, target, pad, smoothing)
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """Without the wrappers for several workers."""
+    while isinstance(inner := getattr(model, "module", None), nn.Module):
+        model = inner
+    return model

@@ -1,23 +1,33 @@
-"""`--arch hyper_transformer`: the Lorentz Transformer behind fairseq's interfaces."""
+"""`--arch hyper_transformer`: a `Transformer` behind fairseq's interfaces.
 
-from dataclasses import dataclass, is_dataclass
-from typing import Any, NoReturn
+This is only an adapter. To change the model, change `hyper_mt.transformer`, or subclass it.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, Self
 
 import torch
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models import (
     FairseqEncoder,
     FairseqEncoderDecoderModel,
     FairseqIncrementalDecoder,
     register_model,
 )
-from omegaconf import II
-from torch import Tensor
+from omegaconf import II, DictConfig
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from hyper_mt.errors import UserError
+from hyper_mt.ops.layout import PackedBatch, PackedTokens
+from hyper_mt.ops.loss import DeferredLogits, deferring_logits, word_logits
+from hyper_mt.plugin.abilities import Abilities, decodes_stepwise
+from hyper_mt.runs.weights import as_in_network, as_stored
 from hyper_mt.support.settings import setting
 from hyper_mt.transformer.config import TransformerConfig
-from hyper_mt.transformer.model import UNSHAREABLE, Decoder, Encoded, Encoder, Transformer
+from hyper_mt.transformer.model import UNSHAREABLE, Encoded, Tokens, Transformer
 
 Precision: Any = ChoiceEnum(["fp32", "bf16"])
 
@@ -32,89 +42,153 @@ class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
     max_target_positions: int = II("task.max_target_positions")
 
 
-class HyperEncoder(FairseqEncoder):
-    def __init__(self, stack: Encoder, dictionary: Any) -> None:
-        super().__init__(dictionary)
-        self.stack = stack
-
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
-        return self.stack(src_tokens)
-
-    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
-        return Encoded(*(part.index_select(0, new_order) for part in encoder_out))
-
-    def max_positions(self) -> int:
-        return len(self.stack.embed.positions)
-
-
-class HyperDecoder(FairseqIncrementalDecoder):
-    def __init__(self, stack: Decoder, dictionary: Any) -> None:
-        super().__init__(dictionary)
-        self.stack = stack
-
-    def forward(
-        self,
-        prev_output_tokens: Tensor,
-        encoder_out: Encoded,
-        incremental_state: dict[Any, Tensor] | None = None,
-        features_only: bool = False,
-    ) -> tuple[Tensor, None]:
-        points = self.stack(prev_output_tokens, encoder_out, incremental_state)
-        return (points if features_only else self.stack.output(points)), None
-
-    def reorder_incremental_state(
-        self, incremental_state: dict[Any, Tensor], new_order: Tensor
-    ) -> None:
-        for layer, key_value in incremental_state.items():
-            incremental_state[layer] = key_value.index_select(0, new_order)
-
-    def max_positions(self) -> int:
-        return len(self.stack.embed.positions)
-
-
 @register_model("hyper_transformer", dataclass=HyperTransformerConfig)
 class HyperTransformer(FairseqEncoderDecoderModel):
-    """HyboNet (Chen et al., 2022), whose word tables are points of the hyperboloid."""
+    """HyboNet (Chen et al., 2022). A subclass may name another `network_class`."""
 
-    def __init__(self, cfg: Any, encoder: HyperEncoder, decoder: HyperDecoder) -> None:
-        super().__init__(encoder, decoder)
-        self.precision = str(cfg.precision)
-        self.allows_graphs = not cfg.no_cuda_graphs
+    network_class: type[Transformer] = Transformer
+
+    def __init__(
+        self, network: Transformer, source_dictionary: Any, target_dictionary: Any
+    ) -> None:
+        super().__init__(_Encoder(self, source_dictionary), _Decoder(self, target_dictionary))
+        self.network = network
+        # Until the trainer has examined it, the network is taken to have none.
+        self.abilities = Abilities()
+        self.register_state_dict_post_hook(_rename_for_storing)
+        self.register_load_state_dict_pre_hook(_rename_for_loading)
 
     @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> "HyperTransformer":
-        config = TransformerConfig.from_settings(vars(cfg) if is_dataclass(cfg) else cfg)
+    def config_class(cls) -> type[HyperTransformerConfig]:
+        """The nearest that was registered: a subclass need not repeat its parent's."""
+        return next(filter(None, (vars(base).get("__dataclass") for base in cls.__mro__)))
+
+    @classmethod
+    def add_args(cls, parser: Any) -> None:
+        gen_parser_from_dataclass(parser, cls.config_class()(), delete_default=True)
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> Self:
+        settings: Any = cfg if isinstance(cfg, DictConfig) else vars(cfg)
+        config = cls.config_class().from_settings(settings)
         source, target = task.source_dictionary, task.target_dictionary
         if config.share_all_embeddings and source != target:
             raise UserError(UNSHAREABLE)
-        model = Transformer(config, len(source), len(target), target.pad())
-        return cls(cfg, HyperEncoder(model.encoder, source), HyperDecoder(model.decoder, target))
+        return cls(
+            cls.network_class(config, len(source), len(target), target.pad()), source, target
+        )
 
     def forward(
-        self,
-        src_tokens: Tensor,
-        src_lengths: Tensor | None,
-        prev_output_tokens: Tensor,
-        features_only: bool = False,
-    ) -> tuple[Tensor, None]:
-        with self.autocast():
-            return self.decoder(
-                prev_output_tokens, self.encoder(src_tokens), features_only=features_only
-            )
+        self, src_tokens: Tokens, src_lengths: Tensor | None, prev_output_tokens: Tokens
+    ) -> tuple[Any, None]:
+        with self._autocast():
+            if (
+                self.abilities.packs
+                and isinstance(src_tokens, Tensor)
+                and isinstance(prev_output_tokens, Tensor)
+                and len(src_tokens) > 1
+            ):
+                return self._without_padding(src_tokens, prev_output_tokens), None
+            return self.network(src_tokens, prev_output_tokens), None
 
-    def loss(self, points: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-        with self.autocast():
-            return self.decoder.stack.loss(points, target, smoothing)
-
-    def autocast(self) -> torch.autocast:
-        """`--precision`. Validation and decoding are always fp32."""
-        device = self.decoder.stack.output.bias.device.type
-        return torch.autocast(
-            device, torch.bfloat16, enabled=self.precision == "bf16" and self.training
-        )
+    @functools.cached_property
+    def decodes_stepwise(self) -> bool:
+        return decodes_stepwise(self)
 
     def half(self) -> NoReturn:
         raise UserError(
             "--fp16 and --bf16 would round the points off the manifold: leave them out "
             "(in training, use --precision bf16)"
         )
+
+    def _without_padding(self, source: Tensor, previous: Tensor) -> Any:
+        sources, targets = (
+            PackedBatch(tokens != self.decoder.dictionary.pad()) for tokens in (source, previous)
+        )
+        packed = (
+            PackedTokens(sources.pack(source), sources),
+            PackedTokens(targets.pack(previous), targets),
+        )
+        # Points are far less to unpack than logits.
+        with deferring_logits(self.abilities.defers):
+            logits = self.network(*packed)
+        if isinstance(logits, DeferredLogits):
+            return word_logits(targets.unpack(logits.x), logits.weight, logits.bias)
+        return targets.unpack(logits)
+
+    def _autocast(self) -> torch.autocast:
+        """`--precision`. Validation and decoding are always fp32."""
+        is_reduced = self.training and str(getattr(self.network.config, "precision", "")) == "bf16"
+        return torch.autocast(
+            next(self.parameters()).device.type, torch.bfloat16, enabled=is_reduced
+        )
+
+
+class _Source(NamedTuple):
+    tokens: Tensor
+    encoded: Encoded | None
+
+
+class _Side(nn.Module):
+    """For fairseq's generator, which calls the encoder and the decoder apart."""
+
+    def __init__(self, model: HyperTransformer, dictionary: Any) -> None:
+        super().__init__(dictionary)
+        vars(self)["model"] = model  # which is its parent, and must not be its child too
+
+
+class _Encoder(_Side, FairseqEncoder):
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> _Source:
+        model: Any = self.model
+        return _Source(
+            src_tokens, model.network.encoder(src_tokens) if model.decodes_stepwise else None
+        )
+
+    def reorder_encoder_out(self, encoder_out: _Source, new_order: Tensor) -> _Source:
+        return tree_map_only(Tensor, lambda part: part.index_select(0, new_order), encoder_out)
+
+    def max_positions(self) -> int:
+        model: Any = self.model
+        return model.network.config.max_source_positions
+
+
+class _Decoder(_Side, FairseqIncrementalDecoder):
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: _Source,
+        incremental_state: dict[Any, Tensor] | None = None,
+    ) -> tuple[Tensor, None]:
+        model: Any = self.model
+        if encoder_out.encoded is None:
+            lengths = (encoder_out.tokens != model.encoder.dictionary.pad()).sum(1)
+            return model(encoder_out.tokens, lengths, prev_output_tokens)[0], None
+        decoder = model.network.decoder
+        return decoder.output(
+            decoder(prev_output_tokens, encoder_out.encoded, incremental_state)
+        ), None
+
+    def reorder_incremental_state(
+        self, incremental_state: dict[Any, Tensor], new_order: Tensor
+    ) -> None:
+        for entry, kept in incremental_state.items():
+            incremental_state[entry] = kept.index_select(0, new_order)
+
+    def max_positions(self) -> int:
+        model: Any = self.model
+        return model.network.config.max_target_positions
+
+
+def _rename_for_storing(
+    _: nn.Module, weights: dict[str, Tensor], prefix: str, *unused: Any
+) -> None:
+    for name in [name for name in weights if name.startswith(f"{prefix}network.")]:
+        weights[prefix + as_stored(name.removeprefix(f"{prefix}network."))] = weights.pop(name)
+
+
+def _rename_for_loading(
+    _: nn.Module, weights: dict[str, Tensor], prefix: str, *unused: Any
+) -> None:
+    for name in [name for name in weights if name.startswith(prefix)]:
+        if (own := as_in_network(name.removeprefix(prefix))) is not None:
+            weights[f"{prefix}network.{own}"] = weights.pop(name)

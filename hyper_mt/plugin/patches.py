@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fairseq import utils
+from fairseq import checkpoint_utils, options, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
@@ -19,11 +19,15 @@ from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
 
 from hyper_mt.errors import UserError
+from hyper_mt.ops.dispatch import KERNELS_ON
+from hyper_mt.plugin.decoding import check_model_settings
 from hyper_mt.plugin.task import adopt, extended
-from hyper_mt.plugin.trainer.guards import uses_plugin
+from hyper_mt.plugin.trainer.guards import has_points, uses_plugin
 from hyper_mt.plugin.trainer.launch import launch
 from hyper_mt.plugin.trainer.run_keeper import SAVED
 from hyper_mt.plugin.trainer.trainer import PluginTrainer
+from hyper_mt.plugin.user_dirs import import_user_dir
+from hyper_mt.runs.checkpoint import check_user_dir
 from hyper_mt.runs.storage import allow_fairseq_checkpoints
 from hyper_mt.support.files import copy_file
 
@@ -56,9 +60,45 @@ def _wraps(owner: Any, name: str) -> Callable[[Stock], Stock]:
 
 @_wraps(utils, "import_user_module")
 def _import_once(stock: Stock, args: Any) -> None:
-    """fairseq calls this package "not globally unique" if it came by another path."""
-    if Path(getattr(args, "user_dir", None) or "").name != "hyper_mt":
-        stock(args)
+    """fairseq tells plugins apart by their names, and not by their paths."""
+    if getattr(args, "user_dir", None) is not None:
+        import_user_dir(args.user_dir)
+
+
+@_wraps(options, "parse_args_and_arch")
+def _add_kernels_flag(stock: Stock, parser: Any, *args: Any, **kwargs: Any) -> Any:
+    """No part of a plugin can add a flag to `fairseq-generate`."""
+    if "--kernels" not in parser._option_string_actions:
+        parser.add_argument(
+            "--kernels",
+            choices=("auto", "off"),
+            action=_SwitchKernels,
+            default=argparse.SUPPRESS,
+            help="off runs the operations' definitions",
+        )
+    return stock(parser, *args, **kwargs)
+
+
+class _SwitchKernels(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        KERNELS_ON.set(value == "auto")
+
+
+@_wraps(checkpoint_utils, "load_checkpoint_to_cpu")
+def _refuse_another_model(stock: Stock, path: str, *args: Any, **kwargs: Any) -> Any:
+    """Without the code that a Lorentz model was trained with, fairseq builds the base model."""
+    state = stock(path, *args, **kwargs)
+    cfg = state.get("cfg")
+    # The trainer, which loads on all ranks, may fine-tune such weights without their plugin.
+    if (
+        cfg
+        and not kwargs.get("load_on_all_ranks")
+        and getattr(cfg.get("model"), "_name", None) == "hyper_transformer"
+    ):
+        check_user_dir(cfg.common.user_dir, path)
+    if cfg:
+        check_model_settings(cfg.get("model"), path)
+    return state
 
 
 @_wraps(distributed_utils, "call_main")
@@ -74,11 +114,13 @@ def _launch(stock: Stock, cfg: Any, main: Stock, **kwargs: Any) -> None:
 
 
 @_wraps(Trainer, "__new__")
-def _choose_trainer(stock: Stock, cls: type, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+def _choose_trainer(
+    stock: Stock, cls: type, cfg: Any, task: Any, model: Any, *args: Any, **kwargs: Any
+) -> Any:
     """fairseq has no registry of trainers."""
     if isinstance(cfg, argparse.Namespace):
         cfg = convert_namespace_to_omegaconf(cfg)
-    return stock(extended(cls, PluginTrainer) if uses_plugin(cfg) else cls)
+    return stock(extended(cls, PluginTrainer) if uses_plugin(cfg) or has_points(model) else cls)
 
 
 @_wraps(FairseqTask, "build_model")

@@ -10,12 +10,14 @@ from fairseq import utils
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from sacrebleu.metrics import BLEU
-from torch import nn
 
 from hyper_mt.data.dictionary import Dictionary
-from hyper_mt.decoding.fast_search import BeamSearch
+from hyper_mt.decoding.fast_search import BeamSearch, fast_search
 from hyper_mt.evaluation.tokenizers import choose_tokenizer
+from hyper_mt.ops.dispatch import KERNELS_ON
+from hyper_mt.plugin.criterion import unwrapped
 from hyper_mt.plugin.datasets import read_without_mapping
+from hyper_mt.plugin.decoding import FairseqModel
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.trainer import passes
 from hyper_mt.plugin.trainer.batches import Sample
@@ -59,6 +61,8 @@ class PluginTask(FairseqTask):
 
 
 class PluginTranslationTask(TranslationTask, PluginTask):
+    _snapshot: tuple[Any, BeamSearch | None] | None = None
+
     def _inference_with_bleu(self, generator: Any, sample: Sample, model: Any) -> Any:
         """With fairseq's generator and spelling, --eval-bleu can outlast the training itself."""
         found = self._search(generator, sample, model)
@@ -76,15 +80,27 @@ class PluginTranslationTask(TranslationTask, PluginTask):
 
     def _search(self, generator: Any, sample: Sample, model: Any) -> list[list[int]]:
         options, pad = json.loads(self.cfg.eval_bleu_args), self.src_dict.pad()
-        while isinstance(getattr(model, "module", None), nn.Module):  # the wrappers for workers
-            model = model.module
-        if isinstance(model, HyperTransformer) and options.keys() <= {"beam", "lenpen"}:
-            rows = sample["net_input"]["src_tokens"].cpu()
-            search = BeamSearch(model.encoder.stack, model.decoder.stack, self.tgt_dict.eos())
-            sources = [utils.strip_pad(row, pad).tolist() for row in rows]
+        model = unwrapped(model)
+        is_plain = isinstance(model, HyperTransformer) and options.keys() <= {"beam", "lenpen"}
+        if is_plain and KERNELS_ON.get() and (search := self._fast_search(model)):
+            sources = [
+                utils.strip_pad(row, pad).tolist()
+                for row in sample["net_input"]["src_tokens"].cpu()
+            ]
             return search(sources, options.get("beam", 5), options.get("lenpen", 1.0))
         found = self.inference_step(generator, [model], sample, prefix_tokens=None)
         return [best["tokens"].tolist() for best, *_ in found]
+
+    def _fast_search(self, model: Any) -> BeamSearch | None:
+        """A snapshot serves until the weights change. A model with none is not asked again."""
+        versions = [(id(weight), weight._version) for weight in model.parameters()]
+        if self._snapshot is None or (self._snapshot[1] and self._snapshot[0] != versions):
+            device = next(model.parameters()).device
+            self._snapshot = (
+                versions,
+                fast_search(FairseqModel(model), model.max_positions(), device),
+            )
+        return self._snapshot[1]
 
     def _spell(self, ids: list[int], unknown: str) -> str:
         """Recipes name sentencepiece, but the dictionary knows which subwords it holds."""

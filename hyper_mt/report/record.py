@@ -55,6 +55,7 @@ def _what_shapes(run: Run, checkpoint: Checkpoint) -> Settings:
     )
     others = {
         "data": run.data_fingerprint[:8],
+        "code": checkpoint.notes.get("code", "not recorded"),
         "first weights": checkpoint.notes.get("first_weights"),
         "changed on resuming": changes,
         "averaged": spell(run.current_average() is not None),

@@ -10,6 +10,7 @@ from pathlib import Path
 from torch import Tensor
 
 from hyper_mt.data.folder import DataFolder
+from hyper_mt.data.text import read_as_written
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
@@ -19,11 +20,11 @@ from hyper_mt.evaluation.testset import (
     keep_translations,
     split_text,
     translate_split,
+    translations_path,
 )
 from hyper_mt.plugin.datasets import read_ids
 from hyper_mt.report.record import Record
 from hyper_mt.support.progress import say
-from hyper_mt.transformer.model import Transformer
 
 SHARPNESS_PAIRS = 256
 
@@ -36,6 +37,7 @@ class Result:
     record: Record
     parameters: int
     points: Tensor | None  # the output layer's, if it is hyperbolic
+    is_faithful: bool  # this code computes what its own did
     translations: list[str] | None = None
     sharpness: Sharpness | None = None
     score: Score | None = None  # with p-values against its partner in the first group
@@ -90,20 +92,36 @@ class Study:
 
     def _measure(self, name: str, record: Record, data: DataFolder | None) -> Result:
         trained = Trained(record.run, record.checkpoint)
-        model = trained.model
-        points = model.decoder.output.points.detach() if isinstance(model, Transformer) else None
-        result = Result(name, record, sum(p.numel() for p in model.parameters()), points)
+        model, network = trained.model, trained.network
+        points = getattr(network.decoder.output, "points", None) if network else None
+        parameters = sum(p.numel() for p in model.parameters())
+        result = Result(
+            name,
+            record,
+            parameters,
+            None if points is None else points.detach(),
+            trained.is_faithful,
+        )
         if data is None:
             say(f"{name}: its data has moved; give --data to score it")
             return result
+        kept = translations_path(
+            trained, data, self.split, trained.decoding(None, None), faithful=True
+        )
+        if not trained.is_faithful:
+            # This code's score would be that of neither model.
+            result.translations = list(read_as_written(kept)) if kept.is_file() else None
+            if result.translations is None:
+                say(f"{name}: to score it here, first run `hyper-mt evaluate` with its own code")
+            return result
         say(f"{name}: translating, and measuring sharpness")
         result.translations = translate_split(trained, data, self.split)
-        keep_translations(trained, self.split, result.translations)
+        keep_translations(kept, result.translations)
         if data.has("train"):
             sides = (
                 read_ids(data, "train", language, SHARPNESS_PAIRS) for language in data.languages
             )
-            limits = trained.search.max_positions
+            limits = trained.max_positions
             pairs = [
                 (s, t)
                 for s, t in zip(*sides, strict=True)
@@ -115,7 +133,10 @@ class Study:
 
     def _add(self, result: Result) -> None:
         for group in self.groups:
-            if group.first.record.settings == result.record.settings:
+            if (group.first.record.settings, group.first.is_faithful) == (
+                result.record.settings,
+                result.is_faithful,
+            ):
                 group.results.append(result)
                 return
         self.groups.append(Group([result]))

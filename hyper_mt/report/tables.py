@@ -60,6 +60,10 @@ def notices(study: Study) -> Table:
     for result in (result for group in study.groups for result in group.results):
         if changes := result.record.settings.get("changed on resuming"):
             rows.append([result.name, f"changed on resuming: {changes}"])
+        if not result.is_faithful:
+            rows.append(
+                [result.name, "trained by other code; any scores are from that code's translations"]
+            )
         if warning := result.record.checkpoint.notes.get("warning"):
             rows.append([result.name, str(warning)])
     return rows

@@ -1,6 +1,7 @@
 """What one of fairseq's checkpoints tells of itself."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 from hyper_mt.data.dictionary import Dictionary
 from hyper_mt.data.folder import DataFolder, VocabularyFolder
 from hyper_mt.errors import UserError
+from hyper_mt.runs.provenance import imported_user_dirs
 from hyper_mt.runs.settings import (
     Settings,
     as_mapping,
@@ -101,6 +103,9 @@ class Checkpoint:
                 f"{self.path} holds another model than {other}: it has {describe(changed)}"
             )
 
+    def check_user_dir(self) -> None:
+        check_user_dir(self.group("common").get("user_dir"), self.path)
+
     def check_sizes(self) -> None:
         """Refuse what would take all memory to build, before any weight could fail to fit."""
         widest = max((w.shape[-1] for w in self.weights.values() if w.dim() > 1), default=0)
@@ -117,3 +122,21 @@ class Checkpoint:
                         f"{self.path} is damaged, as its {name} of {value:,} cannot be right: "
                         "put a whole copy in its place"
                     )
+
+
+def check_user_dir(trained_with: object, where: object) -> None:
+    """It is never imported for being named here: a checkpoint may be a stranger's."""
+    name = Path(str(trained_with or OURS)).name
+    if name != OURS and not imported_user_dirs and name not in sys.modules:
+        raise UserError(
+            f"{where} was trained with the plugin {trained_with}: "
+            "if you trust that, give it as --user-dir"
+        )
+
+
+def refuse_unknown(settings: Mapping[str, Any], known: set[str], where: object) -> None:
+    if unknown := sorted(map(str, settings.keys() - known - {"_name"})):
+        raise UserError(
+            f"{where} has the model setting --{unknown[0].replace('_', '-')}, which this code does "
+            "not know: use the code that trained it, or give its --user-dir"
+        )

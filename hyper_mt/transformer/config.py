@@ -1,8 +1,9 @@
 """The model's settings, under fairseq's usual names."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Optional
+from typing import Any, Optional, Self
 
 from hyper_mt.errors import UserError
 from hyper_mt.support.settings import setting
@@ -35,11 +36,17 @@ class TransformerConfig:
     max_source_positions: int = 1024
     max_target_positions: int = 1024
 
-    @staticmethod
-    def from_settings(settings: Any) -> "TransformerConfig":
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """Pick the model's own settings out of a mapping that may hold others."""
-        names = [field.name for field in fields(TransformerConfig)]
-        return TransformerConfig(**{name: settings[name] for name in names if name in settings})
+        return cls(
+            **{field.name: settings[field.name] for field in fields(cls) if field.name in settings}
+        )
+
+    @property
+    def linear_options(self) -> dict[str, Any]:
+        """What every layer with a linear map takes."""
+        return {"space_only": self.space_only, "init_gain": self.init_gain}
 
     @property
     def encoder(self) -> "Shape":

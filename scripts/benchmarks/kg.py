@@ -61,14 +61,15 @@ def build_steps(path, growth, optimizer, steps, plain):
 
 
 def use_definitions():
-    from hyper_mt.ops.cpu import points
 
-    points.applies_to = lambda *_: False
+    from hyper_mt.ops.dispatch import KERNELS_ON
+
+    KERNELS_ON.set(False)
 
 
 def plain_scores(model, heads, relations, tails):
     from hyper_mt.geometry.lorentz import inner, with_time
-    from hyper_mt.nn.lift import lift
+    from hyper_mt.ops.lift import lift
 
     z = (model.matrices[relations] @ model.points[heads, :, None])[..., 0] + with_time(
         model.shifts[relations], 0.0

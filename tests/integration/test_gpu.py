@@ -12,7 +12,9 @@ from tests.support import (
     BATCHES,
     NO_DROPOUT,
     SMOOTH,
+    SWITCHES,
     cli,
+    fused_loss,
     largest_difference,
     random_batch,
     small_model,
@@ -25,7 +27,7 @@ from tests.support import (
 with_gpu_kernels = pytest.mark.parametrize("kernel_device", ["interpreter", "cuda"], indirect=True)
 on_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 STOCK_LOSS = ["--criterion", "label_smoothed_cross_entropy"]
-REWIRED = ["--share-all-embeddings", "--space-only", "--rotary-positions", "--rsam-normalize"]
+REWIRED = [*(f"--{name.replace('_', '-')}" for name in SWITCHES), "--rsam-normalize"]
 # At these rates, a few updates grow a rounding error in every layer to about 1e-6.
 STABLE = [*SMOOTH, *NO_DROPOUT, "--warmup-updates", 60]
 
@@ -60,7 +62,7 @@ def test_bundles_make_the_cpus_update(
     found = trainer.train_step(samples)
     assert sizes == 2 * bundles
 
-    monkeypatch.setattr("hyper_mt.nn.backend._is_on_suitable_gpu", lambda _: False)
+    monkeypatch.setattr("hyper_mt.ops.backends._is_on_suitable_gpu", lambda _: False)
     plain, _ = trainer_for(data, tmp_path, *flags)
     expected = plain.train_step(samples)
     assert largest_difference(state(trainer), state(plain)) < 1e-5
@@ -114,7 +116,7 @@ def test_no_kernel_is_compiled_again_for_another_shape(device, monkeypatch):
 
     def run_pass(sentences, length):
         source, target = (random_batch(sentences, length).to(device) for _ in range(2))
-        model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)[0].backward()
+        fused_loss(model, source, target, target).backward()
 
     run_pass(7, 9)
     monkeypatch.setattr(

@@ -28,14 +28,14 @@ IMITATION = """
 import os, sys, torch
 os.environ["TRITON_INTERPRET"] = "1"
 from hyper_mt.cli import main
-from hyper_mt.nn import backend
+from hyper_mt.ops import backends
 
 stock_to, moved = torch.nn.Module.to, []
 def to(module, *args, **kwargs):
     moved.extend(module.parameters())
     return stock_to(module, *args, **kwargs)
 torch.nn.Module.to = to
-backend._is_on_suitable_gpu = lambda x: bool(moved)
+backends._is_on_suitable_gpu = lambda x: bool(moved)
 if __name__ == "__main__":
     sys.exit(main())
 """

@@ -116,7 +116,9 @@ def test_a_fraction_ascends_on_part_and_descends_on_all(data, tmp_path, flags):
     flags = [*SMOOTH, *NO_DROPOUT, *flags, "--rsam-ascent-fraction", "0.25"]
     (trainer, batch), (plain, _) = (trainer_for(data, tmp_path, *flags) for _ in range(2))
     whole, model, seen = batch(range(32)), plain.get_model(), []
-    trainer.get_model().encoder.register_forward_hook(lambda _, args, out: seen.append(args[0]))
+    trainer.get_model().register_forward_hook(
+        lambda _, args, given, out: seen.append(given["src_tokens"]), with_kwargs=True
+    )
     assert trainer.train_step([whole])["sample_size"] == whole["ntokens"]
     assert [len(sources) for sources in seen] == [8, 32]
     sentences = [row[row != 1].tolist() for row in whole["net_input"]["src_tokens"]]

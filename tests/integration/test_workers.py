@@ -115,7 +115,7 @@ def test_a_killed_run_ends_bit_identical_to_the_unbroken_one(data, tmp_path):
     def command(out):
         flags = [
             "--max-update",
-            12 * KILLS + 20,
+            12 * KILLS + 40,
             "--save-interval-updates",
             3,
             "--eval-bleu-args",
@@ -134,6 +134,16 @@ def test_a_killed_run_ends_bit_identical_to_the_unbroken_one(data, tmp_path):
             assert process.poll() is None
             time.sleep(0.0002)
 
+    def stop_within(pattern, process):
+        """A save that is seen may be over before a signal arrives, so look again when stopped."""
+        while True:
+            wait_for(lambda: any(out.glob(pattern)), process)
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            if any(out.glob(pattern)):
+                return
+            process.send_signal(signal.SIGCONT)
+
     run(*command(tmp_path / "unbroken"))
     out, rng, saves_cut = tmp_path / "killed", random.Random(0), 0
     last = out / "checkpoint_last.pt"
@@ -148,12 +158,13 @@ def test_a_killed_run_ends_bit_identical_to_the_unbroken_one(data, tmp_path):
             if kill % 2:
                 time.sleep(rng.uniform(0, 0.2))
             else:
-                pattern = rng.choice([".checkpoint_last*.partial", ".checkpoint*.partial"])
-                wait_for(lambda pattern=pattern: any(out.glob(pattern)), process)
+                stop_within(
+                    rng.choice([".checkpoint_last*.partial", ".checkpoint*.partial"]), process
+                )
             os.killpg(process.pid, signal.SIGKILL)
         saves_cut += any(out.glob("*.partial"))
         assert Checkpoint(last).updates > 0
     run(*command(out))
-    print(f"{saves_cut} of {KILLS} kills cut a save short")
+    assert saves_cut >= KILLS / 2
     for name in "last", "best":
         assert largest_difference(weights(tmp_path / "unbroken", name), weights(out, name)) == 0

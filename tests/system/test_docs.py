@@ -4,21 +4,23 @@ import dataclasses
 import gzip
 import re
 import shlex
+import shutil
 
 import pytest
 
 from hyper_mt.data.synthetic import generate
 from hyper_mt.runs.recipe import Recipe
+from tests import toy
 from tests.integration.test_kg import save
-from tests.support import ROOT, TINY, cli, run, write_lines
+from tests.support import ROOT, TINY, cli, fairseq, refusal, run, write_lines
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    text = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in page.split())
     return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["corpus", "graphs", "optimizer"])
+@pytest.mark.parametrize("page", ["corpus translating", "graphs", "optimizer", "layers"])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "pairs.tsv", map("\t".join, generate(300)))
@@ -31,7 +33,7 @@ def test_examples(page, tmp_path, monkeypatch):
 
 
 def test_the_example_recipe(tmp_path):
-    recipe = Recipe(str(write_lines(tmp_path / "mine.toml", blocks("corpus", "toml"))))
+    recipe = Recipe(str(write_lines(tmp_path / "mine.toml", blocks("runs", "toml"))))
     assert (recipe.train["dropout"], recipe.decode["beam"]) == (0.2, 5)
 
 
@@ -77,3 +79,37 @@ def test_a_shell_recipe_runs_to_a_score_and_then_skips_what_is_finished(tmp_path
     assert "checkpoint_average" in first.splitlines()[-3]
     assert first.splitlines()[-3:] == second.splitlines()[-3:]
     assert results == {path: path.stat().st_mtime_ns for path in work.rglob("*checkpoint*")}
+
+
+def test_a_block_and_a_score_of_ones_own_from_training_to_the_report(learned, tmp_path):
+    """In processes of their own, which the plugins do not outlive."""
+    shutil.copytree(learned.data, tmp_path / "data")
+    for example in blocks("extending", "python"):
+        assert len(example.splitlines()) < 40
+        path = tmp_path / example.split()[1]
+        path.parent.mkdir()
+        path.write_text(example)
+    short = " ".join(map(str, [*toy.SHAPE, *toy.SCHEDULE]))
+    script = re.sub(
+        r"^hyper-mt train .*", rf"\g<0> {short}", "".join(blocks("extending", "sh")), flags=re.M
+    )
+    result = run("bash", "-ec", script, cwd=tmp_path)
+    rows = re.findall(r"^\| runs?\S* \| 1 \| (\d+)", result.stdout, re.M)
+    assert [int(bleu) > 60 for bleu in rows] == [True] * 3
+    assert result.stderr.count("general search") == 1
+    assert "macaron" in refusal("evaluate", tmp_path / "run-macaron", "--data", learned.data)
+
+
+def test_the_readmes_fairseq_line_and_its_hydra_form_go_on_to_a_score(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(data, "data-bin")
+    line, *rest = blocks("../README", "sh")[-1].replace("\\\n", "").splitlines()
+    assert "--max-update" in line
+    fairseq("train", *shlex.split(line)[1:], *TINY, "--max-update", 2, "--cpu")
+    assert "BLEU" in [cli(*shlex.split(command)[1:]) for command in rest][-1]
+
+    write_lines(tmp_path / "lorentz.yaml", blocks("fairseq", "yaml"))
+    (hydra,) = (block for block in blocks("fairseq", "sh") if "hydra" in block)
+    shutil.rmtree("checkpoints")
+    run("bash", "-ec", hydra.strip() + " optimization.max_update=1")
+    assert "BLEU" in cli(*shlex.split(rest[-1])[1:], "--beam", 1)

@@ -66,6 +66,8 @@ def test_the_radius_bound_holds_for_any_move(length):
 def test_averaging_takes_the_midpoint_of_points_and_the_mean_of_the_rest():
     x, u, _ = point_and_tangents(0, 6, 1.0, 1.5)
     ends = x, lorentz.expmap(x, u)
-    average = average_weights({"embed.points": end, "weight": end} for end in ends)
+    average = average_weights(
+        ({"embed.points": end, "weight": end} for end in ends), {"embed.points": Lorentz()}
+    )
     assert_close(average["embed.points"], lorentz.expmap(x, u / 2))
     assert_close(average["weight"], sum(ends) / 2)

@@ -9,7 +9,7 @@ import torch
 from hyper_mt import RiemannianAdam
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
-from tests.support import FIXTURES, pad_on_left
+from tests.support import FIXTURES, fused_loss, pad_on_left
 
 GOLDEN = {
     name: torch.from_numpy(array) for name, array in np.load(FIXTURES / "transformer.npz").items()
@@ -62,7 +62,7 @@ def stock_nll(model, source):
 
 
 def fused_nll(model, source):
-    return model.decoder.loss(model.decoder(PREVIOUS, model.encoder(source)), TARGET, 0.0)[0]
+    return fused_loss(model, source, PREVIOUS, TARGET, 0.0)
 
 
 def assert_close(found, expected, tolerance):

@@ -5,35 +5,38 @@ import copy
 import pytest
 import torch
 
+from hyper_mt import use_kernels
 from hyper_mt.geometry import lorentz
-from hyper_mt.nn import backend
-from hyper_mt.nn.dropout import dropout
-from hyper_mt.nn.layout import PackedBatch, Padded
-from hyper_mt.nn.lift import lift
 from hyper_mt.nn.linear import LorentzLinear
-from hyper_mt.nn.lookup import look_up
-from hyper_mt.nn.loss import linear_cross_entropy
-from hyper_mt.nn.rotary import rotate, turns_at
+from hyper_mt.ops import backends
+from hyper_mt.ops.attention import attend
 from hyper_mt.ops.cpu.compiling import fresh_cache
+from hyper_mt.ops.dropout import draw_dropout, drop
+from hyper_mt.ops.layout import PackedBatch
+from hyper_mt.ops.lift import lift
+from hyper_mt.ops.lookup import look_up
+from hyper_mt.ops.loss import linear_cross_entropy
+from hyper_mt.ops.rotary import rotate, rotation_at
 from tests.support import random_batch, relative_error, small_model, write_lines
 
 
 def assert_same_values_and_gradients(device, fast, plain, *inputs, tolerance=2e-5):
-    """`fast` on float32 against `plain` on float64, from the same random state."""
+    """`fast` on float32 against `plain` on float64 without kernels, from the same random state."""
     results = []
     for function, dtype in (fast, torch.float32), (plain, torch.float64):
         leaves = [x.detach().to(device, dtype).requires_grad_() for x in inputs]
         torch.manual_seed(1)
-        output = function(*leaves)
+        with use_kernels(dtype == torch.float32):
+            output = function(*leaves)
         weights = torch.randn(output.shape).to(output)
         results.append([output, *torch.autograd.grad(output, leaves, weights)])
     for found, expected in zip(*results, strict=True):
         assert relative_error(found, expected) < tolerance
 
 
-def test_lifts_closed_form_derivative():
+def test_lift_has_two_derivatives():
     z, scale = torch.randn(3, 2, 5).double(), torch.rand(2, 1).double() + 1
-    assert torch.autograd.gradcheck(lift, (z.requires_grad_(), scale.requires_grad_()))
+    assert torch.autograd.gradgradcheck(lift, (z.requires_grad_(), scale.requires_grad_()))
 
 
 @pytest.mark.parametrize("size", [0, 1e-40, 1e-20, 1e-14, 1, 1e19, 1e37])
@@ -43,7 +46,7 @@ def test_lift_is_finite_and_on_the_manifold_for_any_input(kernel_device, size, b
     layer.weight.data = torch.eye(6)
     layer.to(kernel_device)
     z = (size * torch.randn(50, 6, device=kernel_device)).requires_grad_()
-    y = layer(z) if by_kernel else lift(z, layer.scale())
+    y = layer(z) if by_kernel else lift(z, layer.log_scale.exp())
     y.sum().backward()
     assert z.grad.isfinite().all()
     assert (lorentz.inner(y, y) + 1).abs().max() < 1e-4
@@ -51,6 +54,9 @@ def test_lift_is_finite_and_on_the_manifold_for_any_input(kernel_device, size, b
 
 
 def test_dropout_has_the_rate_and_no_pattern():
+    def dropout(x, rate):
+        return drop(x, draw_dropout(x, rate))
+
     output = dropout(torch.ones(4000, 256), 0.3)
     dropped = (output == 0).double()
     assert output.mean().item() == pytest.approx(1, abs=0.003)
@@ -68,8 +74,8 @@ def test_dropout_has_the_rate_and_no_pattern():
         (1, 2, 2, 0.0, {}),
         (131, 64, 64, 0.1, {"maps": 3, "heads": 4}),
         (70, 24, 21, 0.0, {"maps": 2, "heads": 3, "bias": False}),
-        (200, 257, 65, 0.4, {"rectify": True}),
-        (5, 19, 300, 0.0, {"rectify": True}),
+        (200, 257, 65, 0.4, {"space_only": True}),
+        (5, 19, 300, 0.0, {}),
     ],
 )
 def test_linear_kernel(kernel_device, rows, inputs, outputs, rate, options):
@@ -88,9 +94,8 @@ def test_linear_kernel(kernel_device, rows, inputs, outputs, rate, options):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_space_only_layer_ignores_every_time_coordinate(dtype):
-    layer = LorentzLinear(8, 8, 0, time_stride=4).to(dtype)
+    layer = LorentzLinear(8, 8, 0, time_stride=4, space_only=True).to(dtype)
     layer.weight.data.normal_()
-    layer.space_only = True
     x, residual = torch.randn(2, 5, 8, dtype=dtype, requires_grad=True)
     gradients = torch.autograd.grad(layer(x, residual).square().sum(), (x, residual))
     assert [(g == 0).all(0).nonzero().flatten().tolist() for g in gradients] == [[0, 4], [0]]
@@ -99,7 +104,7 @@ def test_a_space_only_layer_ignores_every_time_coordinate(dtype):
 def test_rotary_positions_are_isometries_that_see_only_the_offset():
     points = lift(torch.randn(3, 2, 8).double(), torch.tensor(5.0).double())
     positions = torch.tensor([3, 10, 40, 47])
-    turned = rotate(points.flatten().expand(4, -1), turns_at(positions, 8, torch.float64))
+    turned = rotate(points.flatten().expand(4, -1), rotation_at(positions, 8, torch.float64))
     query, key, value = turned.unflatten(1, points.shape).unbind(1)
     assert lorentz.drift(query).max() < 1e-12
     assert torch.equal(value, points[2].expand_as(value))
@@ -111,7 +116,7 @@ def test_rotary_positions_are_isometries_that_see_only_the_offset():
 @pytest.mark.parametrize(("rows", "heads", "head_dim"), [(1, 1, 4), (50, 3, 6), (33, 4, 16)])
 def test_rotary_kernel(kernel_device, rows, heads, head_dim):
     def turn(x):
-        return rotate(x, turns_at(torch.arange(rows, device=x.device) + 1, head_dim, x.dtype))
+        return rotate(x, rotation_at(torch.arange(rows, device=x.device) + 1, head_dim, x.dtype))
 
     assert_same_values_and_gradients(
         kernel_device, turn, turn, torch.randn(rows, 3 * heads * head_dim)
@@ -129,18 +134,18 @@ def test_attention_kernel(kernel_device, length, head_dim, kind):
         torch.randn(*is_key.shape, 2, 3, head_dim),
     )
 
-    def attend(layout, query, key_value, sharpness):
-        queries, keys = layout(is_query), layout(is_key)
-        query, key_value = (
-            lift(z, z.new_tensor(3.0)) for z in (queries.arrange(query), keys.arrange(key_value))
-        )
-        heads = queries.attend(query, key_value, keys, sharpness, kind == "causal")
-        return queries.restore(heads.flatten(-2))[is_query]
+    def on_batch(query, key_value, scale):
+        query, key_value = (lift(z, 3.0) for z in (query, key_value))
+        return attend(query, key_value, scale, is_query, is_key, kind == "causal")
+
+    def on_rows(query, key_value, scale):
+        queries, keys = PackedBatch(is_query), PackedBatch(is_key)
+        query, key_value = (lift(z, 3.0) for z in (queries.pack(query), keys.pack(key_value)))
+        return queries.unpack(attend(query, key_value, scale, queries, keys, kind == "causal"))
 
     assert_same_values_and_gradients(
         kernel_device,
-        lambda *x: attend(PackedBatch, *x),
-        lambda *x: attend(Padded, *x),
+        *((on_rows, on_batch) if length % 2 else (on_batch, on_rows)),
         query,
         key_value,
         torch.tensor(0.3),
@@ -161,17 +166,19 @@ def test_fused_loss_equals_fairseqs(kernel_device, rows, dim, words, padded):
         target[1::3] = 1
 
     def stock(x, weight, bias):
-        return label_smoothed_nll_loss((x @ weight.T + bias).log_softmax(-1), target, 0.1, 1)
+        return torch.stack(
+            label_smoothed_nll_loss((x @ weight.T + bias).log_softmax(-1), target, 0.1, 1)
+        )
 
     def fused(x, weight, bias):
         return linear_cross_entropy(x, weight, bias, target, 1, 0.1)
 
     inputs = [torch.randn(shape, device=device) for shape in ((rows, dim), (words, dim), (words,))]
-    assert_same_values_and_gradients(
-        device, lambda *x: fused(*x)[0], lambda *x: stock(*x)[0], *inputs
-    )
+    assert_same_values_and_gradients(device, fused, stock, *inputs)
     with torch.no_grad():
         torch.testing.assert_close(fused(*inputs), stock(*inputs), rtol=1e-5, atol=1e-5)
+        doubles = [x.double() for x in inputs]  # which the portable kernel takes
+        torch.testing.assert_close(fused(*doubles), stock(*doubles))
 
 
 @pytest.mark.parametrize("shape", [(7,), (7, 32), (7, 3, 3)])
@@ -191,7 +198,7 @@ def test_a_much_repeated_rows_gradient_is_right_and_never_varies(device, shape):
 
 def test_the_linear_kernel_is_never_handed_a_wrong_shape():
     for x, residual in (torch.ones(3, 5), None), (torch.ones(3, 4), torch.ones(2, 4)):
-        with pytest.raises(ValueError, match="4 → 4"):
+        with pytest.raises(RuntimeError, match=r"shapes|size"):
             LorentzLinear(4, 4, 0)(x, residual)
 
 
@@ -222,7 +229,7 @@ def test_a_gpu_that_cannot_run_the_kernels_is_reported_once(
     monkeypatch.setenv("CC", compiler)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     absent = object()
-    assert [backend._runs_triton(absent) for _ in range(2)] == [False, False]
+    assert [backends._runs_triton(absent) for _ in range(2)] == [False, False]
     assert [cause in record.message for record in caplog.records] == [True]
 
 
@@ -231,7 +238,7 @@ def test_missing_python_headers_are_named(monkeypatch, caplog, tmp_path):
     monkeypatch.setenv("CC", "sh")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     monkeypatch.setattr("sysconfig.get_path", lambda _: tmp_path)
-    assert not backend._runs_triton(object())
+    assert not backends._runs_triton(object())
     assert "python3-dev" in caplog.text
 
 

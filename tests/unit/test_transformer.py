@@ -8,7 +8,16 @@ from hyper_mt.decoding.fast_search import BeamSearch
 from hyper_mt.errors import UserError
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
-from tests.support import REWIRED, pad_on_left, random_batch, relative_error, run, small_model
+from tests.support import (
+    REWIRED,
+    SWITCHES,
+    fused_loss,
+    pad_on_left,
+    random_batch,
+    relative_error,
+    run,
+    small_model,
+)
 
 NO_DROPOUT = {"attention_dropout": 0, "embed_dropout": 0}
 
@@ -18,7 +27,7 @@ def gradient(model, source, target, in_bf16=False):
     device = model.decoder.output.bias.device
     source, target = source.to(device), target.to(device)
     with torch.autocast(device.type, torch.bfloat16, enabled=in_bf16):
-        loss, _ = model.decoder.loss(model.decoder(target, model.encoder(source)), target, 0.1)
+        loss = fused_loss(model, source, target, target)
     loss.backward()
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).cpu()
 
@@ -82,12 +91,12 @@ def test_a_shared_table_is_one_parameter():
         Transformer(TransformerConfig(share_all_embeddings=True), 10, 11)
 
 
-@pytest.mark.parametrize("switch", REWIRED)
+@pytest.mark.parametrize("switch", SWITCHES)
 def test_the_search_kernel_follows_each_switch(switch):
     model = small_model(init_gain=10, **{switch: True}).eval()
     model.decoder.output.bias.data[1:3] = -1e4  # never padding, never the end
     sources = [[5, 9, 30, 12, 7, 2], [8, 2]]
-    translations = BeamSearch(model.encoder, model.decoder, 2)(sources, 1, 1)
+    translations = BeamSearch(model, (1024, 1024), "cpu")(sources, 1, 1)
     for source, found in zip(sources, translations, strict=True):
         logits = model(torch.tensor([source]), torch.tensor([[2, *found[:-1]]]))[0]
         assert len(found) == 200
@@ -113,9 +122,9 @@ def test_impossible_settings_are_refused(settings):
 
 @pytest.mark.parametrize("source", [[], [37], [-1], [2] * 1025])
 def test_the_search_kernel_is_never_handed_a_bad_index(source):
-    model = small_model()
+    model = small_model().eval()
     with pytest.raises(ValueError, match="source"):
-        BeamSearch(model.encoder, model.decoder, 2)([source], 2, 1.0)
+        BeamSearch(model, (1024, 1024), "cpu")([source], 2, 1.0)
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from hyper_mt.ops.cpu.dispatch import parallel, share
 from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax_narrow, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
 from hyper_mt.ops.cpu.simd import LANES, Array, full, kernel, load, store
+from hyper_mt.ops.cpu.threads import parallel, share
 
 
 @register_jitable
@@ -24,13 +24,13 @@ def scratch_shape(queries: int, keys: int, head_dim: int) -> tuple[int, int, int
 
 
 @kernel
-def _weigh(query: Array, key: Array, sharpness: float, causal: bool, scratch: Array) -> None:
-    """scratch[0] = softmax(sharpness·⟨q,k⟩), for one head of one sentence."""
+def _weigh(query: Array, key: Array, scale: float, causal: bool, scratch: Array) -> None:
+    """scratch[0] = softmax(scale·⟨q,k⟩), for one head of one sentence."""
     weights, columns = (
         scratch[0, : len(key), : len(query)],
         scratch[2, : query.shape[1], : len(query)],
     )
-    transpose(query, columns, sharpness)
+    transpose(query, columns, scale)
     for i in range(len(query)):
         columns[0, i] = -columns[0, i]
     multiply_narrow(key, columns, weights, False)
@@ -45,7 +45,7 @@ def _weigh(query: Array, key: Array, sharpness: float, causal: bool, scratch: Ar
 def attend(
     query: Array,
     key_value: Array,
-    sharpness: float,
+    scale: float,
     causal: bool,
     out: Array,
     inverse_norms: Array,
@@ -54,7 +54,7 @@ def attend(
     """One sentence: centroids of the values in `out`, and the factors that made them of means."""
     for head in range(query.shape[1]):
         key, value, mean = key_value[:, 0, head], key_value[:, 1, head], out[:, head]
-        _weigh(query[:, head], key, sharpness, causal, scratch)
+        _weigh(query[:, head], key, scale, causal, scratch)
         multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
         for i in range(len(mean)):
             factor = ONE / math.sqrt(max(-inner(mean, mean, i), ONE))
@@ -65,17 +65,17 @@ def attend(
 @kernel
 def _attend_backward(
     inputs: tuple[Array, Array],
-    sharpness: float,
+    scale: float,
     causal: bool,
     outputs: tuple[Array, Array, Array],
     gradients: tuple[Array, Array],
     scratch: Array,
 ) -> float:
-    """Fill the gradients of query, key and value, and return that of the sharpness."""
+    """Fill the gradients of query, key and value, and return that of the scale."""
     queries, keys = len(inputs[0]), len(inputs[1])
     weights, d_scores = scratch[0, :keys, :queries], scratch[1, :keys, :queries]
     columns = scratch[2, : inputs[0].shape[2], :queries]
-    d_sharpness = ZERO
+    d_scale = ZERO
     for head in range(inputs[0].shape[1]):
         query, key, value = inputs[0][:, head], inputs[1][:, 0, head], inputs[1][:, 1, head]
         out, d_out, inverse_norms = outputs[0][:, head], outputs[1][:, head], outputs[2][:, head]
@@ -84,7 +84,7 @@ def _attend_backward(
             gradients[1][:, 0, head],
             gradients[1][:, 1, head],
         )
-        _weigh(query, key, sharpness, causal, scratch)
+        _weigh(query, key, scale, causal, scratch)
 
         # Through the centroid y: (g + (g·y)·flip_time(y))/‖c‖. d_query is free until the end.
         d_mean = d_query
@@ -93,7 +93,7 @@ def _attend_backward(
             d_time = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
             set_point(d_mean, i, d_time, d_out, inverse_norms[i], out, along)
         multiply_narrow(weights, d_mean, d_value, False)
-        transpose(d_mean, columns, sharpness)
+        transpose(d_mean, columns, scale)
         multiply_narrow(value, columns, d_scores, False)
 
         # Through the softmax: w·(g − Σ w·g).
@@ -114,9 +114,9 @@ def _attend_backward(
         for j in range(keys):
             d_key[j, 0] = -d_key[j, 0]
         for i in range(queries):
-            d_sharpness += inner(d_query, query, i)
+            d_scale += inner(d_query, query, i)
             d_query[i, 0] = -d_query[i, 0]
-    return d_sharpness / sharpness  # type: ignore[return-value]
+    return d_scale / scale  # type: ignore[return-value]
 
 
 @parallel
@@ -125,7 +125,7 @@ def forward(
     key_value: Array,
     query_starts: Array,
     key_starts: Array,
-    sharpness: float,
+    scale: float,
     causal: bool,
     out: Array,
     inverse_norms: Array,
@@ -139,9 +139,7 @@ def forward(
                 slice(query_starts[n], query_starts[n + 1]),
                 slice(key_starts[n], key_starts[n + 1]),
             )
-            attend(
-                query[q], key_value[k], sharpness, causal, out[q], inverse_norms[q], scratch[thread]
-            )
+            attend(query[q], key_value[k], scale, causal, out[q], inverse_norms[q], scratch[thread])
 
 
 @parallel
@@ -150,17 +148,17 @@ def backward(
     key_value: Array,
     query_starts: Array,
     key_starts: Array,
-    sharpness: float,
+    scale: float,
     causal: bool,
     out: Array,
     inverse_norms: Array,
     d_out: Array,
     d_query: Array,
     d_key_value: Array,
-    d_sharpness: Array,
+    d_scale: Array,
     scratch: Array,
 ) -> None:
-    """`d_sharpness` gets one term for each sentence."""
+    """`d_scale` gets one term for each sentence."""
     sentences, threads = len(query_starts) - 1, len(scratch)
     for thread in numba.prange(threads):
         first, last = share(sentences, np.int64(thread), threads)
@@ -171,6 +169,6 @@ def backward(
             )
             inputs, outputs = (query[q], key_value[k]), (out[q], d_out[q], inverse_norms[q])
             gradients = d_query[q], d_key_value[k]
-            d_sharpness[n] = _attend_backward(
-                inputs, sharpness, causal, outputs, gradients, scratch[thread]
+            d_scale[n] = _attend_backward(
+                inputs, scale, causal, outputs, gradients, scratch[thread]
             )

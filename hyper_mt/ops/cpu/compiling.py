@@ -26,9 +26,7 @@ def compiled(function: Callable[..., Any], signature: str | None = None, **optio
 def _cache() -> Path:
     here, chosen = Path(__file__).parent, os.environ.get("NUMBA_CACHE_DIR")
     root = cache_folder(Path(chosen) if chosen else here / "__pycache__")
-    return fresh_cache(
-        root, [*sorted(here.glob("*.py")), here.parents[1] / "geometry/constants.py"]
-    )
+    return fresh_cache(root, [*sorted(here.glob("*.py")), here.parent / "constants.py"])
 
 
 def fresh_cache(root: Path, sources: list[Path]) -> Path:

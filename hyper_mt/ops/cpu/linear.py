@@ -1,4 +1,4 @@
-"""`LorentzLinear`, forward and backward, in tiles of rows so that z never leaves the cache."""
+"""`lorentz_linear`, forward and backward, in tiles of rows so that z never leaves the cache."""
 
 import math
 from typing import NamedTuple
@@ -6,35 +6,32 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from hyper_mt.geometry.constants import HASH_MIXER, MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
-from hyper_mt.ops.cpu.dispatch import parallel, share
+from hyper_mt.ops.constants import HASH_MIXER, MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
 from hyper_mt.ops.cpu.matrix import multiply
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
 from hyper_mt.ops.cpu.simd import LANES, Array, exp, full, kernel, load, store
+from hyper_mt.ops.cpu.threads import parallel, share
 
 TILE = 64
 
 
-class Gate(NamedTuple):
-    """What happens to the input on its way in: relu, then dropout."""
+class Dropout(NamedTuple):
+    """`ops.dropout.Dropout`, with no keys for none."""
 
-    floor: np.float32  # 0 for relu, or −∞
-    threshold: np.int32  # hashes below this are dropped
-    boost: np.float32  # 1/(1 − rate)
+    threshold: np.int32
+    boost: np.float32
     row_keys: Array
     column_keys: Array
 
 
 @kernel
-def _pass_gate(gate: Gate, first_row: int, x: Array, values: Array, out: Array) -> None:
-    """out = values·(the gate's slope at x). With values = x, that is the gate itself."""
+def _drop(dropout: Dropout, first_row: int, x: Array, out: Array) -> None:
     for i in range(len(x)):
-        row_key = gate.row_keys[first_row + i]
+        row_key = dropout.row_keys[first_row + i]
         for j in range(x.shape[1]):
-            bits = np.int32((row_key ^ gate.column_keys[j]) * HASH_MIXER)
-            bits = np.int32((bits ^ (bits >> 15)) * (gate.column_keys[j] | 1))
-            closed = (bits < gate.threshold) | (x[i, j] <= gate.floor)
-            out[i, j] = ZERO if closed else values[i, j] * gate.boost
+            bits = np.int32((row_key ^ dropout.column_keys[j]) * HASH_MIXER)
+            bits = np.int32((bits ^ (bits >> 15)) * (dropout.column_keys[j] | 1))
+            out[i, j] = ZERO if bits < dropout.threshold else x[i, j] * dropout.boost
 
 
 @kernel
@@ -70,14 +67,14 @@ def _lift_backward(
     for first in range(0, len(y), len(scale)):
         for head in range(len(scale)):
             i = first + head
-            gate, inverse_norm, time = polar[0, i], polar[1, i], y[i, 0]
+            sigmoid, inverse_norm, time = polar[0, i], polar[1, i], y[i, 0]
             squared_length = time * time - ONE
             along = space_dot(d_y, y, i) / squared_length if inverse_norm else ZERO
             stretch = math.sqrt(squared_length) * inverse_norm
             d_time = d_y[i, 0] + along * time
-            d_first = d_time * scale[head] * gate * (ONE - gate)
+            d_first = d_time * scale[head] * sigmoid * (ONE - sigmoid)
             set_point(d_z, i, d_first, d_y, stretch, y, -along * stretch)
-            d_scale[head] += d_time * gate
+            d_scale[head] += d_time * sigmoid
 
 
 @kernel
@@ -104,16 +101,11 @@ def project(
 
 
 @kernel
-def _is_open(gate: Gate) -> bool:
-    return bool(gate.boost == 1 and gate.floor < 0)
-
-
-@kernel
 def _forward(
     start: int,
     stop: int,
     x: Array,
-    gate: Gate,
+    dropout: Dropout,
     transposed: Array,
     bias: Array,
     scale: Array,
@@ -125,9 +117,9 @@ def _forward(
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
         inputs = x[tile]
-        if not _is_open(gate):
+        if len(dropout.row_keys):
             inputs = scratch[: len(inputs)]
-            _pass_gate(gate, first, x[tile], x[tile], inputs)
+            _drop(dropout, first, x[tile], inputs)
         noted = polar[:, first * len(scale) :]
         project(inputs, transposed, bias, scale, residual[tile], out[tile], noted)
 
@@ -137,7 +129,7 @@ def _backward(
     start: int,
     stop: int,
     x: Array,
-    gate: Gate,
+    dropout: Dropout,
     weight: Array,
     scale: Array,
     y: Array,
@@ -161,20 +153,20 @@ def _backward(
         for i in range(rows):
             for j in range(len(weight)):
                 d_bias[j] += d_z[i, j]
-        if _is_open(gate):
+        if not len(dropout.row_keys):
             multiply(d_z, weight, d_x[tile], False)
         else:
             inputs = scratch[0][:rows]
             multiply(d_z, weight, inputs, False)
-            _pass_gate(gate, first, x[tile], inputs, d_x[tile])
-            _pass_gate(gate, first, x[tile], x[tile], inputs)
+            _drop(dropout, first, inputs, d_x[tile])
+            _drop(dropout, first, x[tile], inputs)
         multiply(d_z.T, inputs, d_weight, True)
 
 
 @parallel
 def forward(
     x: Array,
-    gate: Gate,
+    dropout: Dropout,
     transposed: Array,
     bias: Array,
     scale: Array,
@@ -187,14 +179,14 @@ def forward(
     for thread in numba.prange(len(scratch)):
         start, stop = share(len(x), np.int64(thread), len(scratch))
         _forward(
-            start, stop, x, gate, transposed, bias, scale, residual, out, polar, scratch[thread]
+            start, stop, x, dropout, transposed, bias, scale, residual, out, polar, scratch[thread]
         )
 
 
 @parallel
 def backward(
     x: Array,
-    gate: Gate,
+    dropout: Dropout,
     weight: Array,
     scale: Array,
     y: Array,
@@ -214,5 +206,5 @@ def backward(
         sums = d_weight[thread], d_bias[thread], d_scale[thread]
         scratch = inputs[thread], d_z[thread]
         _backward(
-            start, stop, x, gate, weight, scale, y, polar, d_y, d_x, d_residual, sums, scratch
+            start, stop, x, dropout, weight, scale, y, polar, d_y, d_x, d_residual, sums, scratch
         )

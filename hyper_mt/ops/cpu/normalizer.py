@@ -5,9 +5,9 @@ import math
 import numba
 import numpy as np
 
-from hyper_mt.ops.cpu.dispatch import parallel, share
 from hyper_mt.ops.cpu.matrix import multiply, softmax, transpose
 from hyper_mt.ops.cpu.simd import WIDE, Array, full, kernel, load, store, total
+from hyper_mt.ops.cpu.threads import parallel, share
 
 # This many words' weights and probabilities stay in the first-level cache together.
 WORDS = 64

@@ -1,6 +1,7 @@
-"""The optimizers' moves on a table of Lorentz points, each in one trip through memory."""
+"""`ops.moves` on a table of Lorentz points, in place and each in one trip through memory."""
 
 import math
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -8,40 +9,42 @@ import torch
 from torch import Tensor
 
 from hyper_mt.geometry.manifold import Lorentz
-from hyper_mt.ops.cpu import dispatch
-from hyper_mt.ops.cpu.dispatch import arrays, parallel, share, use_torch_threads
 from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
 from hyper_mt.ops.cpu.simd import LANES, Array, kernel, load, store, with_first
+from hyper_mt.ops.cpu.threads import arrays, parallel, share, use_torch_threads
 
 TILE = 32
 
 
-def applies_to(manifold: object, points: Tensor) -> bool:
-    is_table = type(manifold) is Lorentz and points.dim() == 2 and points.is_contiguous()
-    return is_table and dispatch.applies_to(points)
+class _Adam(NamedTuple):
+    step_size: float
+    second_correction: float
+    beta1: float
+    beta2: float
+    eps: float
 
 
-def adam_step(manifold: Lorentz, tables: tuple[Tensor, ...], *numbers: float | Tensor) -> None:
-    """`adam._geodesic_step`, in place. The numbers are its schedule, then its constants."""
-    points, gradient, momentum, second_moment = tables
-    arguments = arrays(points, gradient.contiguous(), momentum, second_moment, _scratch(points))
-    _adam_step(*arguments, _radius(manifold), np.array([float(n) for n in numbers]))
-    torch.autograd.graph.increment_version(points)
+def adam_step(
+    points: Tensor,
+    manifold: Lorentz,
+    gradient: Tensor,
+    moments: tuple[Tensor, Tensor],
+    schedule: tuple[Tensor, Tensor],
+    constants: tuple[float, float, float],
+) -> tuple[Tensor, Tensor, Tensor]:
+    arguments = arrays(points, gradient.contiguous(), *moments, _scratch(points))
+    _adam_step(*arguments, _radius(manifold), _Adam(*map(float, schedule), *map(float, constants)))
+    return points, *moments
 
 
-def climb(manifold: Lorentz, points: Tensor, gradient: Tensor, rho: Tensor) -> Tensor:
-    """`sam._climb`."""
+def climb(points: Tensor, manifold: Lorentz, gradient: Tensor, rho: Tensor) -> Tensor:
     uphill = torch.empty_like(points)
-    _climb(
-        *arrays(points, gradient.contiguous(), uphill, _scratch(points)),
-        _radius(manifold),
-        np.float32(rho.item()),
-    )
+    arguments = arrays(points, gradient.contiguous(), uphill, _scratch(points))
+    _climb(*arguments, _radius(manifold), np.float32(rho.item()))
     return uphill
 
 
-def carry_back(manifold: Lorentz, uphill: Tensor, points: Tensor, gradient: Tensor) -> Tensor:
-    """`sam._carry_back`, which may overwrite the gradient."""
+def carry_back(points: Tensor, manifold: Lorentz, gradient: Tensor, uphill: Tensor) -> Tensor:
     gradient = gradient.contiguous()
     _carry_back(*arrays(uphill, points, gradient), use_torch_threads())
     return gradient
@@ -107,18 +110,11 @@ def _adam_tile(
     second_moment: Array,
     scratch: Array,
     max_radius: float,
-    numbers: Array,
+    adam: _Adam,
 ) -> None:
-    step_size, correction, eps = (
-        np.float32(numbers[0]),
-        np.float32(1 / numbers[1]),
-        np.float32(numbers[4]),
-    )
-    beta1, share1, share2 = (
-        np.float32(numbers[2]),
-        np.float32(1 - numbers[2]),
-        np.float32(1 - numbers[3]),
-    )
+    step_size, eps = np.float32(adam.step_size), np.float32(adam.eps)
+    correction, beta1 = np.float32(1 / adam.second_correction), np.float32(adam.beta1)
+    share1, share2 = np.float32(1 - adam.beta1), np.float32(1 - adam.beta2)
     gradient, moved = scratch[0, : len(x)], scratch[1, : len(x)]
     _riemannian_gradient(x, euclidean, gradient)
     for i in range(len(x)):
@@ -162,7 +158,7 @@ def _adam_step(
     second_moment: Array,
     scratch: Array,
     max_radius: float,
-    numbers: Array,
+    adam: _Adam,
 ) -> None:
     for thread in numba.prange(len(scratch)):
         start, stop = share(len(x), np.int64(thread), len(scratch))
@@ -175,7 +171,7 @@ def _adam_step(
                 second_moment[t],
                 scratch[thread],
                 max_radius,
-                numbers,
+                adam,
             )
 
 

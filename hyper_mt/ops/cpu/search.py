@@ -7,24 +7,39 @@ from typing import NamedTuple
 import numpy as np
 
 from hyper_mt.ops.cpu.compiling import compiled
-from hyper_mt.ops.cpu.decoding import Beams, Cross, Stack, allocating, decode_step, encode
 from hyper_mt.ops.cpu.matrix import multiply
+from hyper_mt.ops.cpu.replay import Rows, allocating, run
 from hyper_mt.ops.cpu.simd import LANES, Array, exp, full, kernel, load, maximum, store, total
 
 
-class Model(NamedTuple):
-    encoder: Stack
-    decoder: Stack
-    cross: Cross
+class Program(NamedTuple):
+    """A recorded model."""
+
+    source: Array  # the instructions that run once, on the sources' tokens
+    target: Array  # and those that run at each step
+    constants: Array
+    slots: int
+    history_width: int
+    result: int  # the slot of x
     # The logits are x·output + output_bias, in blocks of words that are each contiguous.
     output: Array  # (blocks, d, words in a block)
     output_bias: Array  # (blocks, words in a block); −∞ past the vocabulary
+    source_vocab_size: int
     pad: int
     eos: int
 
 
+class Beams(NamedTuple):
+    """The open hypotheses of a few sentences, one in each row."""
+
+    starts: Array  # (sentences + 1,): each sentence's first row
+    words: Array  # (rows,): the newest token
+    scores: Array  # (rows,): the log-probability so far
+    lineage: Array  # (rows, steps): the row of the hypothesis's ancestor at each step
+
+
 @kernel
-def _logits(model: Model, x: Array, logits: Array) -> None:
+def _logits(model: Program, x: Array, logits: Array) -> None:
     width = model.output.shape[2]
     for block in range(len(model.output)):
         part = logits[: len(x), block * width : (block + 1) * width]
@@ -70,7 +85,7 @@ def _offer(logits: Array, row: int, offset: float, scores: Array, choices: Array
 
 @allocating
 def _candidates(
-    model: Model, logits: Array, scores: Array, beam: int, step: int, limit: int
+    model: Program, logits: Array, scores: Array, beam: int, step: int, limit: int
 ) -> tuple[Array, Array]:
     """A sentence's best 2·beam continuations: a full beam is left if each hypothesis ends."""
     lanes = np.empty((1, LANES), np.float32)
@@ -89,12 +104,42 @@ def _candidates(
 
 
 @allocating
-def _encode_all(model: Model, sources: Array, starts: Array) -> list[list[Array]]:
-    """Apart, because next to a comprehension Numba drops writes to a named tuple's arrays."""
-    return [
-        encode(model.encoder, model.cross, sources[starts[n] : starts[n + 1]])
-        for n in range(len(starts) - 1)
-    ]
+def _encode(model: Program, sources: Array, starts: Array, history: Array) -> list[Array]:
+    """The slots, with what the target's instructions need of the sources. The last stays empty."""
+    values, positions = [], np.empty(len(sources), np.int64)
+    for _ in range(model.slots + 1):
+        values.append(np.empty((0, 0), np.float32))
+    for n in range(len(starts) - 1):
+        for row in range(starts[n], starts[n + 1]):
+            positions[row] = row - starts[n]
+    lineage = np.empty((0, 0), np.int64)
+    run(
+        model.source,
+        model.constants,
+        values,
+        Rows(sources, positions, starts, starts, lineage, history),
+    )
+    return values
+
+
+@allocating
+def _step(
+    model: Program,
+    values: list[Array],
+    beams: Beams,
+    step: int,
+    starts: Array,
+    history: Array,
+    logits: Array,
+) -> None:
+    positions = np.full(len(beams.words), step, np.int64)
+    run(
+        model.target,
+        model.constants,
+        values,
+        Rows(beams.words, positions, beams.starts, starts, beams.lineage, history),
+    )
+    _logits(model, values[model.result], logits)
 
 
 @allocating
@@ -105,16 +150,22 @@ def _new_beams(sentences: int, rows: int, steps: int) -> Beams:
 
 @functools.partial(compiled, nogil=True)
 def search(
-    model: Model, sources: Array, starts: Array, beam: int, lenpen: float, limits: Array, out: Array
+    model: Program,
+    sources: Array,
+    starts: Array,
+    beam: int,
+    lenpen: float,
+    limits: Array,
+    out: Array,
 ) -> Array:
     """Translate sources[starts[n] : starts[n + 1]] into out[n], without EOS. Returns the lengths.
 
     `out` is (sentences, the largest limit). Sentences go in step only to share each reading of
     the weights: none affects another.
     """
-    count, steps, dim = len(limits), out.shape[1] + 1, model.decoder.points.shape[1]
-    memories = _encode_all(model, sources, starts)
-    history = np.empty((steps, len(memories[0]), count * beam, 2 * dim), np.float32)
+    count, steps = len(limits), out.shape[1] + 1
+    history = np.empty((steps, count * beam, model.history_width), np.float32)
+    values = _encode(model, sources, starts, history)
     logits = np.empty((count * beam, model.output_bias.size), np.float32)
     finished, lengths = np.zeros(count, np.int64), np.zeros(count, np.int64)
     best_scores, words_by_step = np.full(count, -np.inf, np.float32), []
@@ -124,9 +175,7 @@ def search(
 
     for step in range(steps):
         words_by_step.append(beams.words)
-        _logits(
-            model, decode_step(model.decoder, model.cross, memories, beams, step, history), logits
-        )
+        _step(model, values, beams, step, starts, history, logits)
         grown, row = _new_beams(count, count * beam, step + 2), 0
         for n in range(count):
             own = slice(beams.starts[n], beams.starts[n + 1])
@@ -159,3 +208,17 @@ def search(
             break
         beams = Beams(grown.starts, grown.words[:row], grown.scores, grown.lineage)
     return lengths
+
+
+@functools.partial(compiled, nogil=True)
+def follow(model: Program, source: Array, previous: Array) -> Array:
+    """The logits after each of the `previous` tokens, step by step as `search` computes them."""
+    history = np.empty((len(previous), 1, model.history_width), np.float32)
+    logits = np.empty((len(previous), model.output_bias.size), np.float32)
+    starts, beams = np.zeros(2, np.int64), _new_beams(np.int64(1), np.int64(1), len(previous))
+    starts[1], beams.starts[1] = len(source), 1
+    values = _encode(model, source, starts, history)
+    for step in range(len(previous)):
+        beams.words[0] = previous[step]
+        _step(model, values, beams, step, starts, history, logits[step:])
+    return logits

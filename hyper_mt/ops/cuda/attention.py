@@ -10,9 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from hyper_mt.ops.cpu.dispatch import Sentences
 from hyper_mt.ops.cuda import tiles
 from hyper_mt.ops.cuda.tiles import (
     Number,
@@ -25,47 +23,51 @@ from hyper_mt.ops.cuda.tiles import (
     store,
     tile_width,
 )
+from hyper_mt.ops.layout import Packed
 
 TILE = {"height": 16, "step": 16, "num_warps": 1, "num_stages": 1}
 VARYING = ["queries", "keys", "query_span", "key_span"]
 
 
-class Attention(torch.autograd.Function):
-    """Centroids of values under softmax(sharpness·⟨q,k⟩). A query with no key gives zeros."""
+def forward(
+    notes: Any,
+    query: Tensor,
+    key_value: Tensor,
+    scale: Tensor,
+    queries: Packed,
+    keys: Packed,
+    causal: bool,
+) -> Tensor:
+    out = query.new_empty(query.shape)
+    notes.normalizers, notes.inverse_norms = (query.new_empty(query.shape[:2]) for _ in range(2))
+    inputs = _in_rows(query), _in_rows(key_value), scale, notes.normalizers
+    _launch(_forward, inputs, (queries, keys), causal, out, notes.inverse_norms)
+    return out
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        query: Tensor,
-        key_value: Tensor,
-        sharpness: Tensor,
-        sides: tuple[Sentences, Sentences],
-        causal: bool,
-    ) -> Tensor:
-        """`query` is (rows, heads, head_dim) and `key_value` (rows, 2, heads, head_dim)."""
-        query, key_value = (
-            x if x[0].is_contiguous() and x.stride(0) % query[0].numel() == 0 else x.contiguous()
-            for x in (query, key_value)
-        )
-        rows, heads, _ = query.shape
-        out = query.new_empty(query.shape)
-        normalizers, inverse_norms = (query.new_empty(rows, heads) for _ in range(2))
-        ctx.sides, ctx.causal = sides, causal
-        inputs = query, key_value, sharpness, normalizers
-        _launch(_forward, inputs, sides, causal, out, inverse_norms)
-        ctx.save_for_backward(*inputs, out, inverse_norms)
-        return out
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, out, inverse_norms = ctx.saved_tensors
-        d_mean, d_query = torch.empty_like(out), torch.empty_like(out)
-        d_key_value, d_sharpness = out.new_empty(inputs[1].shape), torch.empty_like(inverse_norms)
-        others = out, inverse_norms, d_out.contiguous(), d_mean, d_query, d_sharpness
-        _launch(_back_to_queries, inputs, ctx.sides, ctx.causal, *others)
-        _launch(_back_to_keys, inputs, ctx.sides[::-1], ctx.causal, d_mean, d_key_value)
-        return d_query, d_key_value, d_sharpness.sum(), None, None
+def backward(
+    notes: Any,
+    d_out: Tensor,
+    out: Tensor,
+    query: Tensor,
+    key_value: Tensor,
+    scale: Tensor,
+    queries: Packed,
+    keys: Packed,
+    causal: bool,
+) -> list[Tensor]:
+    inputs = _in_rows(query), _in_rows(key_value), scale, notes.normalizers
+    d_mean, d_query = torch.empty_like(out), torch.empty_like(out)
+    d_key_value, d_scale = out.new_empty(key_value.shape), torch.empty_like(notes.inverse_norms)
+    others = out, notes.inverse_norms, d_out.contiguous(), d_mean, d_query, d_scale
+    _launch(_back_to_queries, inputs, (queries, keys), causal, *others)
+    _launch(_back_to_keys, inputs, (keys, queries), causal, d_mean, d_key_value)
+    return [d_query, d_key_value, d_scale.sum()]
+
+
+def _in_rows(x: Tensor) -> Tensor:
+    """Each row in one piece. They may be columns of a wider matrix."""
+    return x if x[0].is_contiguous() and x.stride(0) % x[0].numel() == 0 else x.contiguous()
 
 
 def _launch(kernel: Any, inputs: Any, sides: Any, causal: bool, *others: Tensor) -> None:
@@ -105,7 +107,7 @@ def _flip_time(x: Tile) -> Tile:
 def _forward(
     query: Pointer,
     key_value: Pointer,
-    sharpness: Pointer,
+    scale: Pointer,
     normalizers: Pointer,
     out: Pointer,
     inverse_norms: Pointer,
@@ -128,7 +130,7 @@ def _forward(
         last = tl.minimum(last, rows + 1)
     columns, stride = tl.arange(0, width), heads * dim
     q = load(query + head * dim, query_span * stride, rows, columns, queries, dim)
-    q = tl.load(sharpness) * _flip_time(q)
+    q = tl.load(scale) * _flip_time(q)
     top, total = tl.full((height,), -1e30, tl.float32), tl.zeros((height,), tl.float32)
     mean = tl.zeros((height, width), tl.float32)
     for start in range(tl.min(first), tl.max(last), step):
@@ -150,14 +152,14 @@ def _forward(
 def _back_to_queries(
     query: Pointer,
     key_value: Pointer,
-    sharpness: Pointer,
+    scale: Pointer,
     normalizers: Pointer,
     out: Pointer,
     inverse_norms: Pointer,
     d_out: Pointer,
     d_mean: Pointer,
     d_query: Pointer,
-    d_sharpness: Pointer,
+    d_scale: Pointer,
     of_rows: Pointer,
     starts: Pointer,
     queries: Number,
@@ -184,9 +186,9 @@ def _back_to_queries(
     store(d_mean + head * dim, stride, rows, columns, queries, dim, gradient)
 
     q = load(query + head * dim, query_span * stride, rows, columns, queries, dim)
-    q = tl.load(sharpness) * _flip_time(q)
+    q = tl.load(scale) * _flip_time(q)
     normalizer = tl.load(normalizers + notes, rows < queries, 0.0)[:, None]
-    d_q, d_scale = tl.zeros((height, width), tl.float32), tl.zeros((height, step), tl.float32)
+    d_q, terms = tl.zeros((height, width), tl.float32), tl.zeros((height, step), tl.float32)
     for start in range(tl.min(first), tl.max(last), step):
         others = start + tl.arange(0, step)
         k = load(key_value + head * dim, key_span * stride, others, columns, keys, dim)
@@ -196,9 +198,9 @@ def _back_to_queries(
         d_scores = weights * dot(gradient, v.T, precision)
         d_q += dot(d_scores, k, precision)
         # A row of d_scores sums to 0, so the scores may be shifted. Small ones cancel less.
-        d_scale += d_scores * log_weights
-    tl.store(d_sharpness + notes, tl.sum(d_scale, 1) / tl.load(sharpness), rows < queries)
-    d_q = tl.load(sharpness) * _flip_time(d_q)
+        terms += d_scores * log_weights
+    tl.store(d_scale + notes, tl.sum(terms, 1) / tl.load(scale), rows < queries)
+    d_q = tl.load(scale) * _flip_time(d_q)
     store(d_query + head * dim, stride, rows, columns, queries, dim, d_q)
 
 
@@ -206,7 +208,7 @@ def _back_to_queries(
 def _back_to_keys(
     query: Pointer,
     key_value: Pointer,
-    sharpness: Pointer,
+    scale: Pointer,
     normalizers: Pointer,
     d_mean: Pointer,
     d_key_value: Pointer,
@@ -234,7 +236,7 @@ def _back_to_keys(
     for start in range(tl.min(first), tl.max(last), step):
         others = start + tl.arange(0, step)
         q = load(query + head * dim, query_span * stride, others, columns, queries, dim)
-        q = tl.load(sharpness) * _flip_time(q)
+        q = tl.load(scale) * _flip_time(q)
         gradient = load(d_mean + head * dim, stride, others, columns, queries, dim)
         normalizer = tl.load(normalizers + others * heads + head, others < queries, 0.0)[None, :]
         weights = tl.exp(dot(k, q.T, precision) - normalizer)

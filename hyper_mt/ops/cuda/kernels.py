@@ -1,12 +1,33 @@
-"""Triton kernels for float32 on a GPU, over sentences packed without padding.
+"""The Triton kernels, under their operations' names: for float32, over rows without padding.
 
-They compute what `nn` defines, and tests hold them to it. Every sum has a fixed order, so that a
-run repeats to the bit. The number of rows is never compiled in.
+Every sum has a fixed order, so that a run repeats to the bit. The number of rows is never
+compiled in.
 """
 
-from hyper_mt.ops.cuda.attention import Attention
-from hyper_mt.ops.cuda.linear import Linear
-from hyper_mt.ops.cuda.normalizer import log_normalizer
-from hyper_mt.ops.cuda.rotary import rotated
+from torch import Tensor
 
-__all__ = ["Attention", "Linear", "log_normalizer", "rotated"]
+from hyper_mt.ops.attention import on_packed_rows
+from hyper_mt.ops.cuda import attention, linear, normalizer, rotary
+from hyper_mt.ops.gradients import Differentiable
+from hyper_mt.ops.portable import log_normalizer_in_chunks, loss_kernel
+from hyper_mt.ops.rotary import rotation_kernel
+
+# The loss kernel holds whole rows in registers. On wider ones, chunks are faster.
+WIDEST_FOR_LOSS_KERNEL = 64
+
+
+def _log_normalizer(
+    x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
+) -> tuple[Tensor, ...]:
+    compute = (
+        log_normalizer_in_chunks
+        if x.shape[1] > WIDEST_FOR_LOSS_KERNEL
+        else normalizer.log_normalizer
+    )
+    return compute(x, weight, bias, counted, with_gradients)
+
+
+lorentz_linear = Differentiable(5, linear.forward, linear.backward)
+rotate = rotation_kernel(rotary.rotated)
+attend = Differentiable(3, attention.forward, attention.backward, on_packed_rows)
+linear_cross_entropy = loss_kernel(_log_normalizer)

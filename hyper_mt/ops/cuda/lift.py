@@ -1,4 +1,4 @@
-"""`nn.lift`, in place on rows of points. Its derivative needs two numbers a point, and not z."""
+"""`ops.lift`, in place on rows of points. Its derivative needs two numbers a point, and not z."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hyper_mt.geometry import constants
+from hyper_mt.ops import constants
 from hyper_mt.ops.cuda.tiles import Number, Pointer, Tile, block, load, store
 
 MIN_TIME = tl.constexpr(constants.MIN_TIME)
@@ -47,17 +47,17 @@ def _launch(kernel: Any, y: Tensor, polar: Tensor, log_scale: Tensor, *others: T
 
 
 @triton.jit
-def _shell(gate: Tile, log_scale: Pointer, points: Tile, maps: Number, heads: Number) -> Tile:
+def _shell(sigmoid: Tile, log_scale: Pointer, points: Tile, maps: Number, heads: Number) -> Tile:
     """Each point's scale, t and √(t² − 1)."""
     scale = tl.exp(tl.load(log_scale + points // heads % maps))
-    time = gate * scale + MIN_TIME
+    time = sigmoid * scale + MIN_TIME
     return scale, time, tl.sqrt(time * time - 1)
 
 
 @triton.jit(do_not_specialize=["inverse_norms", "count", "maps", "heads"])
 def _forward(
     z: Pointer,
-    gates: Pointer,
+    sigmoids: Pointer,
     inverse_norms: Pointer,
     log_scale: Pointer,
     count: Number,
@@ -69,8 +69,8 @@ def _forward(
 ) -> None:
     points, columns = block(tl.program_id(0), size), tl.arange(0, width)
     tile, is_time = load(z, dim, points, columns, count, dim), columns[None, :] == 0
-    gate = tl.sigmoid(tl.sum(tl.where(is_time, tile, 0.0), 1))
-    _, time, length = _shell(gate, log_scale, points, maps, heads)
+    sigmoid = tl.sigmoid(tl.sum(tl.where(is_time, tile, 0.0), 1))
+    _, time, length = _shell(sigmoid, log_scale, points, maps, heads)
     space = tl.clamp(tile, -MAX_COORDINATE, MAX_COORDINATE, tl.PropagateNan.ALL)
     space = tl.where(is_time, 0.0, space)
     squared_norm = tl.sum(space * space, 1)
@@ -78,14 +78,14 @@ def _forward(
     is_first_axis = (inverse_norm[:, None] == 0) & (columns[None, :] == 1)
     space = tl.where(is_first_axis, length[:, None], space * (length * inverse_norm)[:, None])
     store(z, dim, points, columns, count, dim, tl.where(is_time, time[:, None], space))
-    tl.store(gates + points, gate, points < count)
+    tl.store(sigmoids + points, sigmoid, points < count)
     tl.store(inverse_norms + points, inverse_norm, points < count)
 
 
 @triton.jit(do_not_specialize=["inverse_norms", "count", "maps", "heads"])
 def _backward(
     y: Pointer,
-    gates: Pointer,
+    sigmoids: Pointer,
     inverse_norms: Pointer,
     log_scale: Pointer,
     d_y: Pointer,
@@ -99,17 +99,17 @@ def _backward(
     size: tl.constexpr,
 ) -> None:
     points, columns = block(tl.program_id(0), size), tl.arange(0, width)
-    gate = tl.load(gates + points, points < count, 0.0)
+    sigmoid = tl.load(sigmoids + points, points < count, 0.0)
     inverse_norm = tl.load(inverse_norms + points, points < count, 0.0)
-    scale, time, length = _shell(gate, log_scale, points, maps, heads)
+    scale, time, length = _shell(sigmoid, log_scale, points, maps, heads)
     gradient, is_time = load(d_y, dim, points, columns, count, dim), columns[None, :] == 0
     to_unit = tl.where(inverse_norm == 0, 0.0, 1 / length)[:, None]
     unit = tl.where(is_time, 0.0, load(y, dim, points, columns, count, dim) * to_unit)
     along = tl.sum(gradient * unit, 1)
     d_time = tl.sum(tl.where(is_time, gradient, 0.0), 1) + along * time / length
     d_space = (gradient - unit * along[:, None]) * (length * inverse_norm)[:, None]
-    d_gate = (d_time * scale * gate * (1 - gate))[:, None]
-    store(d_z, dim, points, columns, count, dim, tl.where(is_time, d_gate, d_space))
+    d_sigmoid = (d_time * scale * sigmoid * (1 - sigmoid))[:, None]
+    store(d_z, dim, points, columns, count, dim, tl.where(is_time, d_sigmoid, d_space))
     for index in range(maps):
-        share = tl.sum(tl.where(points // heads % maps == index, d_time * gate * scale, 0.0))
+        share = tl.sum(tl.where(points // heads % maps == index, d_time * sigmoid * scale, 0.0))
         tl.store(d_log_scale + index * tl.num_programs(0) + tl.program_id(0), share)

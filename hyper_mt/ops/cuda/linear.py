@@ -1,4 +1,4 @@
-"""`LorentzLinear`: matrix products that apply a gate (relu and dropout) as they go, and `lift`."""
+"""`lorentz_linear`: matrix products that apply dropout as they go, and `lift`."""
 
 import contextlib
 import functools
@@ -9,13 +9,12 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from hyper_mt.geometry import constants
-from hyper_mt.ops.cpu.dispatch import Dropout
+from hyper_mt.ops import constants
 from hyper_mt.ops.cuda import tiles
 from hyper_mt.ops.cuda.lift import lift_backward, lift_in_place
 from hyper_mt.ops.cuda.tiles import Number, Pointer, Tile, block, dot, load, store
+from hyper_mt.ops.dropout import Dropout
 
 HASH_MIXER = tl.constexpr(constants.HASH_MIXER)
 # The rows, outputs and inputs of each product's tile, and how it is run: tuned on an H100.
@@ -25,41 +24,49 @@ WEIGHT_GRADIENT = {"height": 32, "across": 64, "along": 64, "num_warps": 4, "num
 WEIGHT_PROGRAMS = 256
 
 
-class Linear(torch.autograd.Function):
-    """lift(gate(x)·Wᵀ + b + residual) for x of shape (rows, d). Keeps only its input and output."""
+def forward(
+    notes: Any,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    log_scale: Tensor,
+    residual: Tensor | None,
+    heads: int,
+    dropout: Dropout | None,
+) -> Tensor:
+    precision = "bf16" if torch.is_autocast_enabled("cuda") else tiles.EXACT
+    notes.settings = *(dropout or [None] * 4), precision
+    y = x.new_empty(*x.shape[:-1], len(weight))
+    added = None if residual is None else _rows(residual)
+    _multiply(_rows(x), weight, bias, added, _rows(y), notes.settings, is_gradient=False)
+    notes.polar = lift_in_place(_rows(y), log_scale, heads)
+    return y
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        log_scale: Tensor,
-        residual: Tensor | None,
-        heads: int,
-        rectify: bool,
-        dropout: Dropout | None,
-    ) -> Tensor:
-        x, residual = x.contiguous(), None if residual is None else residual.contiguous()
-        precision = "bf16" if torch.is_autocast_enabled("cuda") else tiles.EXACT
-        ctx.settings = *(dropout or [None] * 4), rectify, precision
-        y = _multiply(x, weight, bias, residual, None, ctx.settings)
-        ctx.save_for_backward(x, weight, log_scale, y, lift_in_place(y, log_scale, heads))
-        ctx.has_bias, ctx.has_residual = bias is not None, residual is not None
-        return y
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, log_scale, y, polar = ctx.saved_tensors
-        d_z, d_log_scales = lift_backward(y, polar, log_scale, d_y.contiguous())
-        with _branch(x) as beside:
-            with beside:
-                d_weight, d_bias = _weight_gradient(x, d_z, ctx.settings)
-            d_x = _multiply(d_z, weight.T, None, None, x, ctx.settings)
-            d_log_scale = d_log_scales.sum(1)
-        d_bias, d_residual = d_bias if ctx.has_bias else None, d_z if ctx.has_residual else None
-        return d_x, d_weight, d_bias, d_log_scale, d_residual, None, None, None
+def backward(
+    notes: Any,
+    d_y: Tensor,
+    y: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    log_scale: Tensor,
+    residual: Tensor | None,
+    *_: Any,
+) -> list[Tensor | None]:
+    rows, d_x = _rows(x), x.new_empty(x.shape)
+    d_z, d_log_scales = lift_backward(_rows(y), notes.polar, log_scale, _rows(d_y))
+    with _branch(x) as beside:
+        with beside:
+            d_weight, d_bias = _weight_gradient(rows, d_z, notes.settings)
+        _multiply(d_z, weight.T, None, None, _rows(d_x), notes.settings, is_gradient=True)
+        d_log_scale = d_log_scales.sum(1)
+    d_residual = None if residual is None else d_z.view_as(y)
+    return [d_x, d_weight, None if bias is None else d_bias, d_log_scale, d_residual]
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.contiguous().view(-1, x.shape[-1])
 
 
 @contextlib.contextmanager
@@ -82,17 +89,19 @@ def _multiply(
     matrix: Tensor,
     bias: Tensor | None,
     residual: Tensor | None,
-    gated_by: Tensor | None,
+    out: Tensor,
     settings: Any,
-) -> Tensor:
-    """gate(rows)·matrixᵀ + bias + residual; or, for a gradient, rows·matrixᵀ through x's gate."""
-    out = rows.new_empty(len(rows), len(matrix))
-    programs = triton.cdiv(len(rows), PRODUCT["height"]) * triton.cdiv(
-        len(matrix), PRODUCT["across"]
+    is_gradient: bool,
+) -> None:
+    """dropout(rows)·matrixᵀ + bias + residual; or, for a gradient, dropout(rows·matrixᵀ)."""
+    down, across = (
+        triton.cdiv(len(rows), PRODUCT["height"]),
+        triton.cdiv(len(matrix), PRODUCT["across"]),
     )
-    tensors = rows, matrix.contiguous(), bias, residual, gated_by, out
-    _product[(programs,)](*tensors, len(rows), *matrix.shape, *settings, **PRODUCT)
-    return out
+    tensors = rows, matrix.contiguous(), bias, residual, out
+    _product[(down * across,)](
+        *tensors, len(rows), *matrix.shape, *settings, is_gradient, **PRODUCT
+    )
 
 
 def _weight_gradient(x: Tensor, d_z: Tensor, settings: Any) -> tuple[Any, Any]:
@@ -107,7 +116,7 @@ def _weight_gradient(x: Tensor, d_z: Tensor, settings: Any) -> tuple[Any, Any]:
 
 @triton.jit
 def _drop(values: Tile, rows: Tile, columns: Tile, shape: tl.tuple, dropout: tl.tuple) -> Tile:
-    """`nn.dropout.dropout` on a tile."""
+    """`ops.dropout.drop` on a tile."""
     threshold, boost, row_keys, column_keys = dropout
     row_key = tl.load(row_keys + rows, rows < shape[0], 0)[:, None]
     column_key = tl.load(column_keys + columns, columns < shape[1], 0)[None, :]
@@ -116,18 +125,12 @@ def _drop(values: Tile, rows: Tile, columns: Tile, shape: tl.tuple, dropout: tl.
     return tl.where(bits < threshold, 0.0, values * boost)
 
 
-@triton.jit
-def _rectified(values: Tile, x: Tile) -> Tile:
-    return tl.where(x <= 0, 0.0, values)
-
-
 @triton.jit(do_not_specialize=["count", "threshold"])
 def _product(
     x: Pointer,
     matrix: Pointer,
     bias: Pointer,
     residual: Pointer,
-    gated_by: Pointer,
     out: Pointer,
     count: Number,
     outputs: Number,
@@ -136,8 +139,8 @@ def _product(
     boost: Number,
     row_keys: Pointer,
     column_keys: Pointer,
-    rectify: tl.constexpr,
     precision: tl.constexpr,
+    is_gradient: tl.constexpr,
     height: tl.constexpr,
     across: tl.constexpr,
     along: tl.constexpr,
@@ -148,17 +151,13 @@ def _product(
     for step in range(tl.cdiv(inputs, along)):
         ins = block(step, along)
         tile = load(x, inputs, rows, ins, count, inputs)
-        if gated_by is None:
-            if rectify:
-                tile = _rectified(tile, tile)
+        if not is_gradient:  # noqa: SIM102
             if row_keys is not None:
                 tile = _drop(
                     tile, rows, ins, (count, inputs), (threshold, boost, row_keys, column_keys)
                 )
         total += dot(tile, load(matrix, inputs, outs, ins, outputs, inputs).T, precision)
-    if gated_by is not None:
-        if rectify:
-            total = _rectified(total, load(gated_by, outputs, rows, outs, count, outputs))
+    if is_gradient:  # noqa: SIM102
         if row_keys is not None:
             total = _drop(
                 total, rows, outs, (count, outputs), (threshold, boost, row_keys, column_keys)
@@ -182,7 +181,6 @@ def _back_to_weight(
     boost: Number,
     row_keys: Pointer,
     column_keys: Pointer,
-    rectify: tl.constexpr,
     precision: tl.constexpr,
     height: tl.constexpr,
     across: tl.constexpr,
@@ -194,15 +192,13 @@ def _back_to_weight(
     d_bias = tl.zeros((height, across), tl.float32)
     for step in range(tl.program_id(2), tl.cdiv(count, height), tl.num_programs(2)):
         rows = block(step, height)
-        gated = load(x, inputs, rows, ins, count, inputs)
-        if rectify:
-            gated = _rectified(gated, gated)
+        tile = load(x, inputs, rows, ins, count, inputs)
         if row_keys is not None:
-            gated = _drop(
-                gated, rows, ins, (count, inputs), (threshold, boost, row_keys, column_keys)
+            tile = _drop(
+                tile, rows, ins, (count, inputs), (threshold, boost, row_keys, column_keys)
             )
         gradient = load(d_z, outputs, rows, outs, count, outputs)
-        d_weight += dot(gradient.T, gated, precision)
+        d_weight += dot(gradient.T, tile, precision)
         d_bias += gradient
     sums += tl.program_id(2) * (outputs * inputs + outputs)
     store(sums, inputs, outs, ins, outputs, inputs, d_weight)

@@ -1,6 +1,5 @@
-"""`nn.rotary.rotate`."""
+"""`ops.rotary.rotate`."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -10,19 +9,18 @@ from hyper_mt.ops.cuda.tiles import Number, Pointer, block, load, store
 HEIGHT, WIDTH = 16, 64
 
 
-def rotated(query_key_value: Tensor, turns: Tensor, direction: int) -> Tensor:
-    """Direction −1 turns back."""
+def rotated(query_key_value: Tensor, cos_sin: Tensor, direction: int, out: Tensor) -> None:
+    """Direction −1 rotates back."""
     x = query_key_value.contiguous()
-    out, grid = torch.empty_like(x), (triton.cdiv(len(x), HEIGHT), triton.cdiv(x.shape[1], WIDTH))
-    sizes = *x.shape, turns.shape[1], HEIGHT, WIDTH
-    _rotate[grid](x, turns.expand(len(x), -1).contiguous(), out, float(direction), *sizes)
-    return out
+    grid = triton.cdiv(len(x), HEIGHT), triton.cdiv(x.shape[1], WIDTH)
+    sizes = *x.shape, cos_sin.shape[1], HEIGHT, WIDTH
+    _rotate[grid](x, cos_sin.contiguous(), out, float(direction), *sizes)
 
 
 @triton.jit(do_not_specialize=["count"])
 def _rotate(
     x: Pointer,
-    turns: Pointer,
+    cos_sin: Pointer,
     out: Pointer,
     direction: Number,
     count: Number,
@@ -34,9 +32,9 @@ def _rotate(
     rows, columns = block(tl.program_id(0), height), block(tl.program_id(1), width)
     a, b = load(x, length, rows, columns, count, length).reshape(height, width // 2, 2).split()
     pairs = block(tl.program_id(1), width // 2)
-    # The values take the turn of a head's first pair, which is none.
-    pairs = tl.where(pairs < length // 3, pairs % (dim // 2), 0)
-    cos = load(turns, dim, rows, pairs, count, dim)
-    sin = direction * load(turns + dim // 2, dim, rows, pairs, count, dim)
+    is_value = (pairs >= length // 3)[None, :]
+    cos = tl.where(is_value, 1.0, load(cos_sin, dim, rows, pairs % (dim // 2), count, dim))
+    sin = load(cos_sin + dim // 2, dim, rows, pairs % (dim // 2), count, dim)
+    sin = tl.where(is_value, 0.0, direction * sin)
     turned = tl.join(a * cos - b * sin, a * sin + b * cos).reshape(height, width)
     store(out, length, rows, columns, count, length, turned)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from omegaconf import open_dict
 
-import hyper_mt
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.errors import UserError
 from hyper_mt.plugin.commands.flags import (
@@ -23,6 +22,7 @@ from hyper_mt.plugin.commands.log import train_with_log
 from hyper_mt.plugin.trainer.guards import check_training_flags
 from hyper_mt.plugin.trainer.launch import launch, launched_workers
 from hyper_mt.plugin.trainer.run_keeper import finished_otherwise, plain_configuration
+from hyper_mt.plugin.user_dirs import PACKAGE, import_user_dir
 from hyper_mt.runs.checkpoint import OURS, Checkpoint
 from hyper_mt.runs.cluster import launcher_placement
 from hyper_mt.runs.recipe import Recipe, as_flags
@@ -57,16 +57,20 @@ class Training:
         out: Path,
         flags: list[str],
         workers: int | None = None,
+        user_dir: Path | None = None,
     ) -> "Training":
         """Work out and check the command, touching no file.
 
         `flags` win over the settings that the run has already, and those over its recipe's.
         """
-        fixed = _places(data, out)
+        fixed = _places(data, out, user_dir or recipe.train.get("user-dir"))
+        import_user_dir(fixed[fixed.index("--user-dir") + 1])
         check_switched_off(recipe.train, recipe.inherited, [*fixed, *as_flags(recipe.train)])
         record = _record(recipe)
         last = out / "checkpoint_last.pt"
         begun = Checkpoint(last) if last.is_file() else None
+        if begun:
+            begun.check_user_dir()
         if begun is None or begun.group(OURS).get("recipe", recipe.name) != recipe.name:
             arguments = _arguments(
                 recipe.train, recipe.batches_per_update, recipe, fixed, flags, workers
@@ -120,13 +124,15 @@ class Training:
         launch(self.cfg, train_with_log, {"command": self.command})
 
 
-def _places(data: DataFolder, out: Path) -> list[str]:
+def _places(data: DataFolder, out: Path, user_dir: Path | str | None) -> list[str]:
     if ":" in str(data.path.resolve()):
         raise UserError(
             f"fairseq reads the ':' in {data.path.resolve()} as a separator: rename the folder"
         )
     places = {
-        "user-dir": str(Path(hyper_mt.__file__).parent),
+        "user-dir": str(
+            Path(user_dir).absolute() if user_dir and str(user_dir) != PACKAGE.name else PACKAGE
+        ),
         "source-lang": data.source,
         "target-lang": data.target,
         "save-dir": str(out.resolve()),
@@ -172,9 +178,11 @@ def _arguments(
     workers: int | None,
 ) -> list[str]:
     """With the number of workers, and the accumulation that makes an update of `batches`."""
-    # The data folder was opened in the right direction.
+    # `fixed` has settled these.
     settings = {
-        name: v for name, v in settings.items() if name not in ("source-lang", "target-lang")
+        name: v
+        for name, v in settings.items()
+        if name not in ("source-lang", "target-lang", "user-dir")
     }
     arguments = [*fixed, *surviving_flags(settings, fixed, flags)]
     unset = ["--distributed-world-size", "0", "--update-freq", "0"]

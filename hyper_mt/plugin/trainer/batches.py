@@ -12,6 +12,7 @@ from torch import Tensor
 from hyper_mt.errors import UserError
 
 Sample = dict[str, Any]
+Grids = tuple[tuple[int, int] | None, ...]
 
 # A CPU is no faster on more tokens at once, and their activations are most of its memory.
 CPU_TOKENS = 5120
@@ -39,8 +40,7 @@ class Bundle:
         source, source_lengths = self._pack([part["src_tokens"] for part in inputs])
         previous, _ = self._pack([part["prev_output_tokens"] for part in inputs])
         target, target_lengths = self._pack([sample["target"] for sample in self.samples])
-        size = max(len(source), len(target))
-        size += -size % (1 << max(size.bit_length() - 5, 7))
+        size = _round_up(max(len(source), len(target)), 16, 128)
         rows = np.full((5, size), self.pad, np.int32)
         for row, tokens in zip(rows[:3], (source, previous, target), strict=True):
             row[: len(tokens)] = tokens
@@ -48,6 +48,18 @@ class Bundle:
             lengths = np.append(lengths, np.ones(size - lengths.sum(), lengths.dtype))
             row[:] = np.arange(len(lengths)).repeat(lengths)
         return torch.from_numpy(rows)
+
+    @property
+    def grids(self) -> Grids:
+        """Room to pad each side again: sentences and length, in few sizes."""
+        sentences = min(
+            _round_up(sum(s["nsentences"] for s in self.samples), 4, 4), self.rows.shape[1]
+        )
+        sides = (
+            [s["net_input"]["src_tokens"] for s in self.samples],
+            [s["target"] for s in self.samples],
+        )
+        return tuple((sentences, _round_up(max(x.shape[1] for x in side), 4, 4)) for side in sides)
 
     def _pack(self, batches: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
         """All tokens but padding, and the length of each sentence."""
@@ -85,6 +97,11 @@ def draw_part(sample: Sample, fraction: float, pad: int) -> Sample:
         )
     sentences = sample["nsentences"]
     return _take(sample, torch.randperm(sentences)[: math.ceil(fraction * sentences)], pad)
+
+
+def _round_up(number: int, sizes: int, finest: int) -> int:
+    """To one of that many sizes in each doubling, which are at least `finest` apart."""
+    return number + -number % max((1 << number.bit_length()) // (2 * sizes), finest)
 
 
 def _is_plain(sample: Sample | None) -> bool:

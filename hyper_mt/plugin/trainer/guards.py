@@ -4,9 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.models.transformer import TransformerModel
+from torch import nn
 
 from hyper_mt.errors import UserError
+from hyper_mt.geometry.manifold import Lorentz
 from hyper_mt.plugin.criterion import FUSED_CRITERION
+from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.runs.checkpoint import OURS
 from hyper_mt.runs.run import Run
 
@@ -25,7 +30,13 @@ def uses_plugin(cfg: Any) -> bool:
     )
 
 
-def check_training_flags(cfg: Any) -> None:
+def has_points(model: nn.Module) -> bool:
+    """So has any model of a researcher's own that is made of `hyper_mt.nn`."""
+    return any(isinstance(getattr(p, "manifold", None), Lorentz) for p in model.parameters())
+
+
+def check_training_flags(cfg: Any, with_points: bool = False) -> None:
+    with_points = with_points or _is_hyperbolic(cfg)
     if _name(cfg.criterion) == FUSED_CRITERION and not _is_fusable(cfg):
         raise UserError(
             f"{FUSED_CRITERION} needs --arch hyper_transformer, or --arch transformer with a plain "
@@ -39,7 +50,7 @@ def check_training_flags(cfg: Any) -> None:
     is_one_cosine = _name(schedule) == "cosine" and schedule.lr_period_updates <= 0
     if is_one_cosine and cfg.optimization.max_update in (0, schedule.warmup_updates):
         raise UserError("a cosine needs time to fall: set --max-update above --warmup-updates")
-    if not (_is_hyperbolic(cfg) or _is_riemannian(cfg)):
+    if not (with_points or _is_riemannian(cfg)):
         return
     if not _is_riemannian(cfg):
         raise UserError(
@@ -58,7 +69,7 @@ def check_training_flags(cfg: Any) -> None:
         (str(workers.zero_sharding) != "none", "--zero-sharding", _PLAIN_DDP),
         (common.model_parallel_size > 1, "--model-parallel-size", _PLAIN_DDP),
         (
-            cfg.ema.store_ema and _is_hyperbolic(cfg),
+            cfg.ema.store_ema and with_points,
             "--store-ema",
             "use `hyper-mt average`, which takes centroids",
         ),
@@ -85,11 +96,11 @@ def _name(group: Any) -> str | None:
 
 
 def _is_hyperbolic(cfg: Any) -> bool:
-    return _name(cfg.model) == "hyper_transformer"
+    return issubclass(ARCH_MODEL_REGISTRY.get(_name(cfg.model), object), HyperTransformer)
 
 
 def _is_fusable(cfg: Any) -> bool:
-    if _name(cfg.model) != "transformer":
+    if ARCH_MODEL_REGISTRY.get(_name(cfg.model)) is not TransformerModel:
         return _is_hyperbolic(cfg)
     is_adaptive = getattr(cfg.model, "adaptive_softmax_cutoff", None)
     return not (is_adaptive or cfg.common.fp16 or cfg.common.bf16 or cfg.common.amp)

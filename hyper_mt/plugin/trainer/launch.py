@@ -11,9 +11,11 @@ from typing import Any
 
 import torch
 from fairseq.distributed import utils as distributed_utils
+from omegaconf import open_dict
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from hyper_mt.errors import UserError
+from hyper_mt.ops.dispatch import KERNELS_ON
 from hyper_mt.plugin.trainer.guards import check_training_flags
 from hyper_mt.plugin.trainer.run_keeper import Finished
 from hyper_mt.runs.cluster import Placement, launcher_placement, name_meeting_point
@@ -25,6 +27,8 @@ Main = Callable[..., None]
 def launch(cfg: Any, main: Main, kwargs: dict[str, Any]) -> None:
     """Run `main(cfg)` on every worker that `cfg` or the launcher's environment asks for."""
     check_training_flags(cfg)
+    with open_dict(cfg):
+        cfg.kernels = cfg.get("kernels", "auto") if KERNELS_ON.get() else "off"
     placement = launcher_placement()
     rank = cfg.distributed_training.distributed_rank if placement is None else placement.rank
     with contextlib.ExitStack() as stack, contextlib.suppress(Finished):

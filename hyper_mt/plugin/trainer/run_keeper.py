@@ -7,7 +7,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.models.transformer import TransformerModel
 from fairseq.registry import REGISTRIES
 from fairseq.tasks.translation import TranslationTask
 from omegaconf import OmegaConf
@@ -15,8 +17,12 @@ from torch import nn
 
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.errors import UserError
+from hyper_mt.plugin.decoding import FairseqModel, check_model_settings
+from hyper_mt.plugin.model import HyperTransformer
+from hyper_mt.plugin.user_dirs import import_user_dir
 from hyper_mt.runs.checkpoint import OURS, Checkpoint
 from hyper_mt.runs.conventions import DECODE
+from hyper_mt.runs.provenance import Code, imported_user_dirs, sample_outputs
 from hyper_mt.runs.run import Run, checkpoints_in
 from hyper_mt.runs.settings import HOUSEKEEPING, describe, differences, spell, training_settings
 from hyper_mt.support.progress import say
@@ -42,6 +48,10 @@ class RunKeeper:
         self.last = self.path / f"checkpoint_last{cfg.checkpoint.checkpoint_suffix}.pt"
         self.is_master = cfg.distributed_training.distributed_rank == 0
         self.data = _data_of(task)
+        # fairseq may have imported the plugin before the plugin's own `import hyper_mt.plugin`.
+        if cfg.common.user_dir:
+            import_user_dir(cfg.common.user_dir)
+        self.code = Code(imported_user_dirs)
         self.changes: list[dict[str, Any]] = []
         self.first_weights: str | None = None  # of a run that was fine-tuned
         self.run: Run | None = None
@@ -82,13 +92,18 @@ class RunKeeper:
         if not checkpoints_in(self.path):
             self.note_saved(self.last)
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self, model: nn.Module) -> dict[str, Any]:
         """What each checkpoint needs to tell, wherever it is copied to."""
-        notes: dict[str, Any] = {"changes": self.changes, "first_weights": self.first_weights}
+        notes: dict[str, Any] = {
+            "changes": self.changes,
+            "first_weights": self.first_weights,
+            "code": self.code.fingerprint,
+        }
         if self.data is not None:
             notes["data"] = str(self.data.path.resolve())
             notes["languages"] = self.data.languages
             notes["vocabulary"] = self.data.vocabulary_fingerprints()
+            notes["outputs"] = _outputs_of(model)
         return notes
 
     def note_saved(self, path: Path) -> None:
@@ -103,6 +118,7 @@ class RunKeeper:
         return is_own and all(Checkpoint(path).updates <= checkpoint.updates for path in existing)
 
     def _check_weights(self, checkpoint: Checkpoint, model: nn.Module) -> None:
+        check_model_settings(checkpoint.cfg["model"], checkpoint.path)
         _fill_in_defaults(checkpoint)
         if self.data is not None:
             checkpoint.check_vocabulary(self.data)
@@ -115,6 +131,7 @@ class RunKeeper:
                 )
 
     def _continue(self, checkpoint: Checkpoint) -> None:
+        checkpoint.check_user_dir()
         begun = Run.read(self.path) if Run.is_at(self.path) and checkpoints_in(self.path) else None
         if self.data and begun and begun.data_fingerprint != self.data.fingerprint():
             raise UserError(
@@ -128,19 +145,26 @@ class RunKeeper:
                 f"{self.path} was begun with {describe(fixed)}: repeat that, or train in another "
                 "folder with --finetune-from-model"
             )
+        code = checkpoint.notes.get("code", "the first release")
         if checkpoint.is_finished(self.settings):
             if changed:
                 raise finished_otherwise(self.path, changed)
             if self.is_master:
-                say(f"{self.path} has finished already: raise --max-update to train on")
+                by = "" if code == self.code.fingerprint else ", by other code than this"
+                say(f"{self.path} has finished already{by}: raise --max-update to train on")
             raise Finished
         self.first_weights = checkpoint.notes.get("first_weights")
         self.changes = list(checkpoint.notes.get("changes", []))
-        for name, (old, new) in changed.items():
-            change = {"update": checkpoint.updates, "flag": f"--{name}", "from": old, "to": new}
-            self.changes.append(change)
+        flags = {f"--{name}": values for name, values in changed.items()}
+        for name, (old, new) in {
+            **flags,
+            **differences({"code": code}, {"code": self.code.fingerprint}),
+        }.items():
+            self.changes.append(
+                {"update": checkpoint.updates, "flag": name, "from": old, "to": new}
+            )
             logger.info(
-                "from update %d on, --%s is %s, not %s",
+                "from update %d on, %s is %s, not %s",
                 checkpoint.updates,
                 name,
                 spell(new),
@@ -158,6 +182,22 @@ def finished_otherwise(path: Path, changed: dict[str, tuple[Any, Any]]) -> UserE
         f"{path} has finished, with {describe(changed)}: train in another folder, or go on "
         "with a higher --max-update as a flag"
     )
+
+
+def _outputs_of(model: Any) -> list[float] | None:
+    """None for a model whose outputs could not be compared on another device."""
+    weight = next(model.parameters())
+    if weight.dtype != torch.float32 or not isinstance(model, HyperTransformer | TransformerModel):
+        return None
+    sizes, was_training = (
+        [len(side.dictionary) for side in (model.encoder, model.decoder)],
+        model.training,
+    )
+    outputs = sample_outputs(
+        FairseqModel(model).eval(), sizes, model.max_positions(), weight.device
+    )
+    model.train(was_training)
+    return outputs
 
 
 def _data_of(task: Any) -> DataFolder | None:

@@ -16,14 +16,17 @@ from torch import Tensor
 
 from hyper_mt.errors import UserError
 from hyper_mt.ops.cuda import capture
+from hyper_mt.ops.dispatch import KERNELS_ON
+from hyper_mt.plugin.abilities import examine
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
 from hyper_mt.plugin.task import adopt
 from hyper_mt.plugin.trainer import passes
 from hyper_mt.plugin.trainer.batches import join_batches, split_batch
-from hyper_mt.plugin.trainer.cuda_graphs import GraphedSteps, obstacle_to_graphs
-from hyper_mt.plugin.trainer.guards import check_training_flags
+from hyper_mt.plugin.trainer.cuda_graphs import GraphedSteps
+from hyper_mt.plugin.trainer.guards import check_training_flags, has_points
 from hyper_mt.plugin.trainer.health import diagnose
+from hyper_mt.plugin.trainer.paths import GRAPHS, choose_path
 from hyper_mt.plugin.trainer.run_keeper import RunKeeper
 from hyper_mt.runs.checkpoint import OURS
 from hyper_mt.runs.storage import save_checkpoint
@@ -36,32 +39,42 @@ MAX_SKIPPED = 0.01
 
 
 class PluginTrainer(Trainer):
-    def __init__(self, cfg: Any, task: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, cfg: Any, task: Any, model: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(cfg, argparse.Namespace):
             cfg = convert_namespace_to_omegaconf(cfg)
         # fairseq-hydra-train and users' own scripts get here without the launcher's check.
-        check_training_flags(cfg)
+        check_training_flags(cfg, has_points(model))
+        # Each worker is a new process. YAML reads off as false.
+        if cfg.get("kernels") in ("off", False):
+            KERNELS_ON.set(False)
         reuse_freed_memory()
         adopt(task)
         # Sending a checkpoint from one rank to the others fails under `weights_only`.
         cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
         # In that mode fairseq never writes checkpoint_last.pt beside another.
         cfg.checkpoint.write_checkpoints_asynchronously = False
-        super().__init__(cfg, task, *args, **kwargs)
+        super().__init__(cfg, task, model, *args, **kwargs)
         # With several workers, fairseq would leave the model on the CPU until it wraps it.
         self.get_model().to(self.device)
         self.keeper = RunKeeper(cfg, task)
         self._choose_path()
 
     def _choose_path(self) -> None:
-        obstacle = obstacle_to_graphs(self)
-        if obstacle is None:
-            # pytorch_ddp reduces from hooks in the backward pass, which a graph does not run.
-            self.cfg.distributed_training.ddp_backend = "legacy_ddp"
-            self.task.graphed_steps = GraphedSteps(self.get_model(), self.get_criterion())
-            logger.info("path: GPU kernels in CUDA graphs, the fastest")
-        else:
-            logger.info("path: %s", obstacle)
+        model, workers = self.get_model(), self.cfg.distributed_training
+        if isinstance(model, HyperTransformer) and KERNELS_ON.get():
+            model.abilities = examine(model)
+        path = choose_path(self)
+        logger.info("path: %s", path)
+        if isinstance(model, HyperTransformer) and KERNELS_ON.get() and not model.abilities.defers:
+            logger.info("the model works on its logits, so the loss computes all of them")
+        # pytorch_ddp reduces from hooks in the backward pass, which a graph does not run. Nor
+        # can it find the parameters behind deferred logits.
+        if path == GRAPHS or (
+            workers.find_unused_parameters and isinstance(model, HyperTransformer)
+        ):
+            workers.ddp_backend = "legacy_ddp"
+        if path == GRAPHS:
+            self.task.graphed_steps = GraphedSteps(model, self.get_criterion())
 
     def train_step(self, samples: list[Any], raise_oom: bool = True) -> Any:
         """Give SAM a way to run the update's batches again, and size them for the device."""
@@ -70,15 +83,15 @@ class PluginTrainer(Trainer):
         samples = [sample for sample in samples if sample] or samples[:1]
         model = self.get_model()
         if hasattr(self.task, "graphed_steps"):
-            pad, limit = model.decoder.stack.pad, self.task.graphed_steps.max_tokens
+            pad, limit = self.task.target_dictionary.pad(), self.task.graphed_steps.max_tokens
             samples = join_batches(samples, pad, limit)
         elif isinstance(model, HyperTransformer) and not self.cuda:
-            pad = model.decoder.stack.pad
+            pad = self.task.target_dictionary.pad()
             samples = [part for sample in samples for part in split_batch(sample, pad)]
         if isinstance(self.optimizer, FairseqRiemannianSAM):
             self.optimizer.replay = functools.partial(passes.replay, self, samples)
         # Left to fairseq, one worker would skip batches for ever, and several lose step.
-        with _memory_errors_explained(), capture.enabled(getattr(model, "allows_graphs", False)):
+        with _memory_errors_explained(), capture.enabled(hasattr(self.task, "graphed_steps")):
             return super().train_step(samples, raise_oom=True)
 
     def valid_step(self, sample: Any, raise_oom: bool = False) -> Any:
@@ -158,7 +171,7 @@ class PluginTrainer(Trainer):
         state["extra_state"].update(extra_state)
         extra_state["train_iterator"]["num_shards"] = self.data_parallel_world_size
         state[OURS] = {
-            **self.keeper.notes(),
+            **self.keeper.notes(self.get_model()),
             "warning": diagnose(self, extra_state["train_iterator"]),
         }
         # A folder that has checkpoints but not this one is refused, so it comes first.

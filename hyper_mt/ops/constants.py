@@ -1,6 +1,6 @@
 """Numbers that the PyTorch definitions and the kernels must agree on."""
 
-# Squared lengths below this count as zero. Its inverse, and that of its root, fit float32.
+# `lift` finds no direction in a vector whose squared length is below this.
 NEGLIGIBLE = 1e-30
 # `lift` cuts coordinates to this size, so that the sum of their squares fits float32.
 MAX_COORDINATE = 1e17

@@ -1,34 +1,35 @@
-"""Which kernels, if any, take over from the PyTorch definitions."""
+"""Which set of kernels can serve a tensor."""
 
 import functools
-import importlib
 import importlib.util
 import logging
 import os
 import shutil
 import sysconfig
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from hyper_mt.ops.cpu import autograd as cpu
-from hyper_mt.ops.cpu.dispatch import applies_to
 from hyper_mt.support.caches import cache_folder
 
 logger = logging.getLogger(__name__)
 
+# Each is a module whose kernels bear their operations' names.
+NUMBA, TRITON, PORTABLE = (
+    f"hyper_mt.ops.{name}" for name in ("cpu.kernels", "cuda.kernels", "portable")
+)
 
-def kernels_for(x: Tensor) -> Any:
-    """A module with `Linear`, `Attention`, `rotated` and `log_normalizer`, or None."""
-    if has_gpu_kernels(x):
-        return importlib.import_module("hyper_mt.ops.cuda.kernels")
-    return cpu if applies_to(x) else None
+# The process in which Numba started its threads. It would abort in a child of that one.
+numba_process: int | None = None
 
 
-def has_gpu_kernels(x: Tensor) -> bool:
-    return x.dtype == torch.float32 and _is_on_suitable_gpu(x)
+def backend_for(x: Tensor) -> str:
+    if x.dtype != torch.float32:
+        return PORTABLE
+    if _is_on_suitable_gpu(x):
+        return TRITON
+    return NUMBA if x.is_cpu and numba_process in (None, os.getpid()) else PORTABLE
 
 
 def _is_on_suitable_gpu(x: Tensor) -> bool:
@@ -50,5 +51,5 @@ def _runs_triton(device: torch.device) -> bool:
         if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
             os.environ.setdefault("TRITON_HOME", str(cache_folder()))
         return True
-    logger.warning("The GPU kernels need %s: the layers run uncompiled, and slower.", lacking)
+    logger.warning("The GPU kernels need %s: the layers run their definitions, slower.", lacking)
     return False

@@ -1,36 +1,16 @@
-"""When a kernel may be used, and how it is run on torch's tensors and threads."""
+"""Running kernels on torch's tensors and threads."""
 
+import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import torch
 from torch import Tensor
 
+from hyper_mt.ops import backends
 from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.simd import Array, kernel
-
-
-class Dropout(NamedTuple):
-    """One draw of `nn.dropout`."""
-
-    threshold: int  # hashes below this are dropped
-    boost: float  # 1/(1 − rate)
-    row_keys: Tensor
-    column_keys: Tensor
-
-
-class Sentences(NamedTuple):
-    """How packed rows fall into sentences."""
-
-    of_rows: Tensor  # (rows,), ascending
-    starts: Tensor  # (sentences + 1,)
-
-
-def applies_to(x: Tensor) -> bool:
-    """Whether the Numba kernels can take over from the PyTorch definitions."""
-    plain = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
-    return plain and x.is_cpu and x.dtype == torch.float32
 
 
 def arrays(*tensors: Tensor) -> list[Array]:
@@ -50,6 +30,7 @@ def share(count: int, thread: int, threads: int) -> tuple[int, int]:
 
 def use_torch_threads() -> int:
     """Make Numba use as many threads as torch, and return that number."""
+    backends.numba_process = os.getpid()
     wanted = torch.get_num_threads()
     threads: int = min(wanted, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)

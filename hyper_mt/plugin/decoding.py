@@ -1,0 +1,122 @@
+"""Any of fairseq's translation models, and its generator, behind the interfaces of ours."""
+
+import argparse
+import copy
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from fairseq import data
+from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderDecoderModel
+from fairseq.sequence_generator import SequenceGenerator
+from torch import Tensor, nn
+
+from hyper_mt.data.dictionary import PAD, SPECIAL_IDS, Dictionary
+from hyper_mt.data.pool import chunks
+from hyper_mt.decoding.fast_search import length_limit
+from hyper_mt.errors import UserError
+from hyper_mt.plugin.model import HyperTransformer
+from hyper_mt.runs.checkpoint import Checkpoint, refuse_unknown
+from hyper_mt.transformer.model import Transformer
+
+SENTENCES_PER_BATCH = 128
+
+
+class FairseqModel(nn.Module):
+    """Maps (source, previous) to logits, as a `Transformer` does."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, source: Dictionary, target: Dictionary) -> "FairseqModel":
+        saved = checkpoint.group("model")
+        arch = str(saved["_name"])
+        if arch not in ARCH_MODEL_REGISTRY:
+            raise UserError(
+                f"{checkpoint.path} holds an unknown --arch {arch}: give its --user-dir"
+            )
+        kind = ARCH_MODEL_REGISTRY[arch]
+        # fairseq's other models may read further files, or fetch some, to be built.
+        is_ours = not kind.__module__.startswith("fairseq.") or arch.startswith("transformer")
+        if not (is_ours and issubclass(kind, FairseqEncoderDecoderModel)):
+            raise UserError(
+                f"{checkpoint.path} holds a {arch} model: translate with fairseq-interactive"
+            )
+        check_model_settings(checkpoint.cfg["model"], checkpoint.path)
+        settings = {name: value for name, value in saved.items() if _is_harmless(name, value)}
+        task = SimpleNamespace(
+            source_dictionary=_as_fairseqs(source), target_dictionary=_as_fairseqs(target)
+        )
+        model = kind.build_model(argparse.Namespace(**settings), task)
+        model.load_state_dict(dict(checkpoint.weights))
+        return cls(model)
+
+    @classmethod
+    def around(cls, network: Transformer, source: Dictionary, target: Dictionary) -> "FairseqModel":
+        return cls(HyperTransformer(network, _as_fairseqs(source), _as_fairseqs(target)).eval())
+
+    def forward(self, source: Tensor, previous: Tensor) -> Tensor:
+        lengths = (source != PAD).sum(1)
+        return self.model(source, lengths, previous)[0]
+
+
+def check_model_settings(settings: Any, where: object) -> None:
+    """fairseq would drop those that it does not know, and build another model."""
+    kind = ARCH_MODEL_REGISTRY.get(settings.get("_name")) if isinstance(settings, Mapping) else None
+    if kind is not None and issubclass(kind, HyperTransformer):
+        refuse_unknown(
+            settings, {field.name for field in dataclasses.fields(kind.config_class())}, where
+        )
+
+
+class GeneralSearch:
+    """fairseq's generator on the modules themselves, on a GPU if there is one."""
+
+    def __init__(self, wrapped: FairseqModel) -> None:
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        # The caller's model stays where it is.
+        self.model = (
+            wrapped.model if self.device == "cpu" else copy.deepcopy(wrapped.model).to(self.device)
+        )
+
+    def __call__(
+        self, sources: Sequence[Sequence[int]], beam: int, lenpen: float
+    ) -> list[list[int]]:
+        dictionary, most = self.model.decoder.dictionary, self.model.max_decoder_positions()
+        generator = SequenceGenerator([self.model], dictionary, beam_size=beam, len_penalty=lenpen)
+        translations: dict[int, list[int]] = {}
+        for batch in chunks(
+            sorted(range(len(sources)), key=lambda n: len(sources[n])), SENTENCES_PER_BATCH
+        ):
+            rows = [torch.tensor(sources[n], device=self.device) for n in batch]
+            tokens = data.data_utils.collate_tokens(rows, PAD, left_pad=True)
+            lengths = torch.tensor([len(row) for row in rows], device=self.device)
+            generator.max_len_b = length_limit(tokens.shape[1], most)
+            found = generator.generate(
+                [self.model], {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
+            )
+            translations |= {
+                n: best["tokens"][:-1].tolist() for n, (best, *_) in zip(batch, found, strict=True)
+            }
+        return [translations[n] for n in range(len(sources))]
+
+
+def _is_harmless(name: str, value: Any) -> bool:
+    """fairseq passes some strings to `eval`, and opens others as files."""
+    if isinstance(value, list | tuple):
+        return all(_is_harmless(name, item) for item in value)
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[\w.,-]+", value)) and not re.search("path|checkpoint|dir", name)
+    return isinstance(value, int | float | None)
+
+
+def _as_fairseqs(dictionary: Dictionary) -> Any:
+    theirs = data.Dictionary()
+    for symbol in dictionary.symbols[SPECIAL_IDS:]:
+        theirs.add_symbol(symbol, overwrite=True)
+    return theirs
