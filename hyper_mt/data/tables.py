@@ -49,9 +49,9 @@ def read_table(
         source, target = places or (0, 1)
         if not max(source, target) < len(cells) <= width:
             raise UserError(
-                f"{file}, line {number}: {len(cells)} field(s), not {width}; each line needs a source "
-                "and a target, with a tab between unless the file is a .csv, and more columns "
-                "need a header or --columns"
+                f"{file}, line {number}: {len(cells)} field(s), not {width}; each line needs a "
+                "source and a target, with a tab between unless the file is a .csv, and more "
+                "columns need a header or --columns"
             )
         yield cells[source], cells[target]
 

@@ -40,7 +40,8 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
         if not isinstance(unwrapped(model), HyperTransformer):
             weight = model.decoder.output_projection.weight
             net_output = [DeferredLogits(net_output[0], weight, weight.new_zeros(len(weight)))]
-        return losses(model, net_output, sample, self.padding_idx, self.eps).unbind()
+        loss, nll = losses(model, net_output, sample, self.padding_idx, self.eps)
+        return loss.clone(), nll.detach()  # fairseq zeroes a dummy batch's loss in place
 
 
 def losses(

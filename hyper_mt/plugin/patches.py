@@ -7,7 +7,7 @@ import argparse
 import functools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -88,16 +88,11 @@ class _SwitchKernels(argparse.Action):
 def _refuse_another_model(stock: Stock, path: str, *args: Any, **kwargs: Any) -> Any:
     """Without the code that a Lorentz model was trained with, fairseq builds the base model."""
     state = stock(path, *args, **kwargs)
-    cfg = state.get("cfg")
-    # The trainer, which loads on all ranks, may fine-tune such weights without their plugin.
-    if (
-        cfg
-        and not kwargs.get("load_on_all_ranks")
-        and getattr(cfg.get("model"), "_name", None) == "hyper_transformer"
-    ):
-        check_user_dir(cfg.common.user_dir, path)
-    if cfg:
-        check_model_settings(cfg.get("model"), path)
+    if isinstance(model := (state.get("cfg") or {}).get("model"), Mapping):
+        check_model_settings(model, path)
+        # The trainer, which loads on all ranks, may fine-tune such weights without their plugin.
+        if model.get("_name") == "hyper_transformer" and not kwargs.get("load_on_all_ranks"):
+            check_user_dir(state, path)
     return state
 
 

@@ -104,7 +104,7 @@ class Checkpoint:
             )
 
     def check_user_dir(self) -> None:
-        check_user_dir(self.group("common").get("user_dir"), self.path)
+        check_user_dir(self.state, self.path)
 
     def check_sizes(self) -> None:
         """Refuse what would take all memory to build, before any weight could fail to fit."""
@@ -124,14 +124,19 @@ class Checkpoint:
                     )
 
 
-def check_user_dir(trained_with: object, where: object) -> None:
+def check_user_dir(state: Mapping[str, Any], where: object) -> None:
     """It is never imported for being named here: a checkpoint may be a stranger's."""
+    trained_with = state["cfg"]["common"].get("user_dir")
     name = Path(str(trained_with or OURS)).name
-    if name != OURS and not imported_user_dirs and name not in sys.modules:
-        raise UserError(
-            f"{where} was trained with the plugin {trained_with}: "
-            "if you trust that, give it as --user-dir"
-        )
+    if name == OURS or imported_user_dirs or name in sys.modules:
+        return
+    message = (
+        f"{where} was trained with the plugin {trained_with}: "
+        "if you trust that, give it as --user-dir"
+    )
+    if OURS in state:
+        raise UserError(message)
+    say(f"warning: {message}")  # format 1 opened without it
 
 
 def refuse_unknown(settings: Mapping[str, Any], known: set[str], where: object) -> None:

@@ -29,7 +29,7 @@ from tests.support import (
     write_lines,
 )
 
-NORMED = "torch.nn.functional.layer_norm(x, x.shape[-1:])"
+NORMED = "x / x.norm(dim=-1, keepdim=True)"
 # The function, a part of its source, what that becomes, and what the edit costs.
 EDITS = {
     "lift's gate": (lift, "z[..., :1])", "z[..., :1] - 2)", {"lorentz_linear", "search"}),

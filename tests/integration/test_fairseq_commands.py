@@ -98,7 +98,9 @@ def test_the_fast_search_finds_what_fairseq_finds(tmp_path, beam, lenpen):
         *("--beam", beam, "--lenpen", lenpen, "--buffer-size", 100, "--batch-size", 30),
         *("--input", write_lines(tmp_path / "input", lines)),
     ).stdout
-    assert Translator.load(STORED).translate(lines, beam, lenpen) == hypotheses(printed)
+    assert Translator.load(STORED).translate(lines, beam, lenpen, split=False) == hypotheses(
+        printed
+    )
 
 
 def test_the_plugin_may_be_imported_before_fairseq_looks_for_it(tmp_path, monkeypatch):

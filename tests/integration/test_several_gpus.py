@@ -45,7 +45,7 @@ def test_two_ranks_take_the_graphed_path_and_make_one_ranks_update(data, tmp_pat
     if torch.cuda.is_available():
         pytest.skip("a real GPU has its own test")
     pytest.importorskip("triton", "3.7")
-    flags = *SMOOTH, *NO_DROPOUT, "--max-tokens", 100, "--max-update", 1
+    flags = *SMOOTH, *NO_DROPOUT, "--batch-size", 2, "--max-update", 1
     cli(*training(data, tmp_path / "one", *flags, "--update-freq", 2))
     program = write_lines(tmp_path / "imitation.py", [IMITATION])
     printed = run(

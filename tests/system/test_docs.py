@@ -48,16 +48,18 @@ def test_every_flag_of_the_plugin_is_documented():
 
 def test_a_shell_recipe_runs_to_a_score_and_then_skips_what_is_finished(tmp_path):
 
-    pairs = generate(120)
+    pairs, letters = generate(120), str.maketrans("0123456789", "aeioubdklm")
     for name, part in (
         ("train", pairs[:100]),
         ("val", pairs[100:110]),
         ("test_2016_flickr", pairs[110:]),
     ):
         for side, language in enumerate(("en", "de")):
-            # Numbers, so that there are 4,000 subwords to learn.
+            # Made-up words, so that there are 4,000 subwords to learn.
             lines = [
-                " ".join([pair[side], *(str(7919 * (n * 40 + k)) for k in range(40))])
+                " ".join(
+                    [pair[side], *(str(7919 * (n * 40 + k)).translate(letters) for k in range(40))]
+                )
                 for n, pair in enumerate(part)
             ]
             (tmp_path / f"{name}.{language}.gz").write_bytes(
@@ -76,7 +78,8 @@ def test_a_shell_recipe_runs_to_a_score_and_then_skips_what_is_finished(tmp_path
     first = run(*command, env=environment).stdout
     results = {path: path.stat().st_mtime_ns for path in work.rglob("*checkpoint*")}
     second = run(*command, env=environment).stdout
-    assert "checkpoint_average" in first.splitlines()[-3]
+    used = "average" if "the average is now the default" in first else "best"
+    assert first.splitlines()[-3].endswith(f"by checkpoint_{used}.pt")
     assert first.splitlines()[-3:] == second.splitlines()[-3:]
     assert results == {path: path.stat().st_mtime_ns for path in work.rglob("*checkpoint*")}
 
