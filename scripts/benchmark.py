@@ -10,6 +10,7 @@ NEEDS = {
     "gpu": ["data"],
     "start": ["data"],
     "decoding": ["data", "run", "euclidean_run"],
+    "definitions": ["data", "run"],
     "optimizer": [],
     "kg": ["graph"],
     "commands": ["data", "run"],
@@ -25,7 +26,9 @@ def main():
         nargs="*",
         help=f"of {', '.join(NEEDS)} (default: all but gpu that have their inputs)",
     )
-    parser.add_argument("--data", type=Path, help="prepared data with at most 4,000 subwords")
+    parser.add_argument(
+        "--data", type=Path, help="prepared data with at most 4,000 subwords and bytes"
+    )
     parser.add_argument("--run", type=Path, help="a run of multi30k_short on that data")
     parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_short_euclidean")
     parser.add_argument("--graph", type=Path, help="a knowledge graph's folder or archive")

@@ -19,7 +19,7 @@ train() {
 train fp32 multi30k_short &
 train bf16 multi30k_short --precision bf16 &
 train euclidean multi30k_short_euclidean &
-pytest --quiet --numprocesses 6 -k cuda || status=1
+pytest --quiet --numprocesses 6 -k "cuda or follows_an_edit" || status=1
 wait
 for run in fp32 bf16 euclidean; do
     grep -H '| valid |.*num_updates 2000' "$work/$run/train.log" || { cat "$work/$run.log"; status=1; }

@@ -17,6 +17,7 @@ import textwrap
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 
 from hyper_mt.cli import main
@@ -41,6 +42,8 @@ SMOOTH = ["--adam-eps", "1e-3", "--warmup-updates", "10", "--rho", "0.05"]
 # Each switch of the model, and all of them at once: a new one is tested without being listed.
 SWITCHES = [field.name for field in dataclasses.fields(TransformerConfig) if field.default is False]
 REWIRED = dict.fromkeys(SWITCHES, True)
+
+with_gpu_kernels = pytest.mark.parametrize("kernel_device", ["interpreter", "cuda"], indirect=True)
 
 
 def small_model(vocab_size=37, **settings):

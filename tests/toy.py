@@ -6,8 +6,9 @@ from tests.support import cli, write_lines
 
 ENGLISH = "cat dog bird fish tree hill rain snow".split()
 GERMAN = "Katze Hund Vogel Fisch Baum Hügel Regen Schnee".split()
-SHAPE = """--cpu --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32
+SIZES = """--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32
     --encoder-ffn-embed-dim 48 --encoder-attention-heads 2 --max-tokens 400""".split()
+SHAPE = ["--cpu", *SIZES]
 UPDATES = 200
 SCHEDULE = ["--max-update", UPDATES, "--warmup-updates", 20, "--save-interval-updates", 40]
 

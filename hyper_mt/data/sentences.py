@@ -1,6 +1,5 @@
 """A paragraph's sentences. A model that was trained on single ones would drop all but one."""
 
-import functools
 import itertools
 import re
 import string
@@ -73,10 +72,10 @@ def _at_stops(line: str, language: str) -> list[str]:
 
 
 def join_sentences(sentences: Iterable[str]) -> str:
-    def join(text: str, more: str) -> str:
-        return text + ("" if not text or _JOINS_TIGHTLY.search(text[-3:]) else " ") + more
-
-    return functools.reduce(join, filter(None, sentences), "")
+    kept = filter(None, sentences)
+    return "".join(
+        text if _JOINS_TIGHTLY.search(text[-3:]) else f"{text} " for text in kept
+    ).rstrip(" ")
 
 
 def _capitalized(match: re.Match[str]) -> str:

@@ -95,10 +95,11 @@ class _Recorder(TorchFunctionMode):
         if held.value is None or held.side != side or rows not in (x.shape[0], x.shape[:2].numel()):
             raise NotReplayable("mixes positions outside attention")
         width, start = x.numel() // rows, int(x.storage_offset())
-        if x.shape[-1] * x[..., 0].numel() != rows * width or start + width > held.value.width:
-            raise NotReplayable("mixes positions outside attention")
-        if x.view(rows, width).stride() != (held.value.width, 1):
-            raise NotReplayable("rearranges coordinates")
+        if start + width > held.value.width or x.view(rows, width).stride() != (
+            held.value.width,
+            1,
+        ):
+            raise NotReplayable("rearranges its points")
         is_whole = width == held.value.width
         return (
             held.value
@@ -151,6 +152,13 @@ class _Recorder(TorchFunctionMode):
 
     def _note_mul(self, x: Any, y: Any) -> Tensor:
         return self._elementwise(replay.MULTIPLY, x, y)
+
+    def _note_neg(self, x: Tensor) -> Tensor:
+        return self._note_mul(x, -1)
+
+    def _note_div(self, x: Any, y: Any) -> Tensor:
+        self._constants(y)
+        return self._note_mul(x, 1 / y)
 
     _note_radd, _note_rmul = _note_add, _note_mul
 

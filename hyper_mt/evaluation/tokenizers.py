@@ -8,7 +8,6 @@ import regex
 from hyper_mt.data.languages import UNSPACED, base
 from hyper_mt.support.progress import say
 
-TOKENIZERS = ("13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab")
 # sacreBLEU's choices. 13a and none take a clause without spaces for one word.
 _BY_LANGUAGE = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 SAMPLE_LINES = 500

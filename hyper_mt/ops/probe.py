@@ -67,7 +67,7 @@ def _outcome(function: Callable[..., Any], args: Any, device: torch.device | str
     args = tree_map_only(Tensor, fresh, args)
     results = tree_leaves(function(*args))
     if inputs := [x for x in args if isinstance(x, Tensor) and x.requires_grad]:
-        weights = torch.arange(1, results[0].numel() + 1).mul(1.7).sin().to(results[0])
+        weights = torch.arange(1, results[0].numel() + 1).double().mul(1.7).sin().to(results[0])
         results += torch.autograd.grad(results[0], inputs, weights.view_as(results[0]))
     return [result.detach().cpu() for result in results]
 

@@ -4,8 +4,8 @@ import numbers
 from typing import Any
 
 from hyper_mt.errors import UserError
-from hyper_mt.evaluation.tokenizers import TOKENIZERS
 
+TOKENIZERS = "13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab"
 DECODE = {"beam": 4, "lenpen": 1.0}
 SCORE = {"tokenize": "13a", "lowercase": False}
 # Beyond this penalty, a long translation's score leaves float32.

@@ -26,6 +26,7 @@ from tests.support import (
     fairseq,
     hypotheses,
     trainer_for,
+    with_gpu_kernels,
     write_lines,
 )
 
@@ -109,7 +110,7 @@ def unsure(learned, tmp_path_factory):
 def test_every_path_follows_an_edit(learned, unsure, tmp_path, monkeypatch, caplog, name):
     *change, costs = EDITS[name]
     flags = (
-        *toy.SHAPE,
+        *toy.SIZES,
         *NO_DROPOUT,
         "--dropout",
         0,
@@ -121,8 +122,8 @@ def test_every_path_follows_an_edit(learned, unsure, tmp_path, monkeypatch, capl
     flags += "--eval-bleu", "--eval-bleu-args", '{"beam": 1}'
     weights = torch.load(unsure / "checkpoint_best.pt")["model"]
 
-    def trainer():
-        made, _ = trainer_for(learned.data, tmp_path, *flags, recipe="multi30k")
+    def trainer(device="cpu"):
+        made, _ = trainer_for(learned.data, tmp_path, *flags, device=device, recipe="multi30k")
         made.get_model().load_state_dict(dict(weights))
         made.task.load_dataset("test")
         return made
@@ -164,11 +165,11 @@ def test_every_path_follows_an_edit(learned, unsure, tmp_path, monkeypatch, capl
     if not torch.cuda.is_available():
         pytest.importorskip("triton", "3.7")
         monkeypatch.setattr("hyper_mt.ops.backends._is_on_suitable_gpu", lambda _: True)
-        graphed = trainer()
-        assert hasattr(graphed.task, "graphed_steps") == ("packing" not in costs)
-        assert graphed.train_step([batch])["nll_loss"] == pytest.approx(nll, abs=2e-3)
-        for own, other in zip(graphed.get_model().parameters(), model.parameters(), strict=True):
-            torch.testing.assert_close(own.grad, other.grad, atol=2e-4, rtol=0)
+    graphed = trainer("cuda" if torch.cuda.is_available() else "cpu")
+    assert hasattr(graphed.task, "graphed_steps") == ("packing" not in costs)
+    assert graphed.train_step([batch])["nll_loss"] == pytest.approx(nll, abs=2e-3)
+    for own, other in zip(graphed.get_model().parameters(), model.parameters(), strict=True):
+        torch.testing.assert_close(own.grad.cpu(), other.grad, atol=2e-4, rtol=0)
 
 
 def test_results_know_their_code(learned, tmp_path, monkeypatch):
@@ -243,16 +244,17 @@ def test_one_switch_turns_off_every_kernel(learned, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("habit", ["value", "chance", "annealing"])
-def test_a_graph_does_not_freeze_what_python_decides(data, tmp_path, monkeypatch, habit):
-    monkeypatch.setattr("hyper_mt.ops.backends._is_on_suitable_gpu", lambda _: True)
-    pytest.importorskip("triton", "3.7")
+@with_gpu_kernels
+def test_a_graph_does_not_freeze_what_python_decides(
+    data, tmp_path, monkeypatch, kernel_device, habit
+):
     factor = {
         "value": "x.sum().item()",
         "chance": "__import__('random').random()",
         "annealing": "1",
     }
     edit(monkeypatch, FeedForward.forward, "residual=x", f"residual=x + 0 * {factor[habit]}")
-    trainer, batch = trainer_for(data, tmp_path)
+    trainer, batch = trainer_for(data, tmp_path, device=kernel_device)
     assert hasattr(trainer.task, "graphed_steps") == (habit == "annealing")
     if steps := getattr(trainer.task, "graphed_steps", None):
         for rate, is_captured in (0.1, True), (0.2, False):

@@ -22,9 +22,9 @@ from tests.support import (
     trainer_for,
     training,
     weights,
+    with_gpu_kernels,
 )
 
-with_gpu_kernels = pytest.mark.parametrize("kernel_device", ["interpreter", "cuda"], indirect=True)
 on_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 STOCK_LOSS = ["--criterion", "label_smoothed_cross_entropy"]
 REWIRED = [*(f"--{name.replace('_', '-')}" for name in SWITCHES), "--rsam-normalize"]

@@ -20,6 +20,7 @@ from tests.support import (
     run,
     trainer_for,
     training,
+    with_gpu_kernels,
     write_lines,
 )
 
@@ -71,16 +72,15 @@ def _forgotten():
 
 
 @pytest.mark.parametrize("arch", ["anchored", "preset"])
+@with_gpu_kernels
 def test_it_gets_the_guards_the_fused_loss_and_the_graphs(
-    data, tmp_path, folder, monkeypatch, arch
+    data, tmp_path, folder, kernel_device, arch
 ):
     own = "--user-dir", folder, "--arch", arch
     assert "--optimizer rsam" in refusal(
         *training(data, tmp_path, *own, "--optimizer", "adam", recipe="multi30k")
     )
-    monkeypatch.setattr("hyper_mt.ops.backends._is_on_suitable_gpu", lambda _: True)
-    pytest.importorskip("triton", "3.7")
-    trainer, _ = trainer_for(data, tmp_path, *own, recipe="multi30k")
+    trainer, _ = trainer_for(data, tmp_path, *own, device=kernel_device, recipe="multi30k")
     assert trainer.get_model().abilities.defers
     assert trainer.task.graphed_steps.max_tokens > 0
 

@@ -71,6 +71,7 @@ class Training:
         begun = Checkpoint(last) if last.is_file() else None
         if begun:
             begun.check_user_dir()
+            begun.check_sizes()
         if begun is None or begun.group(OURS).get("recipe", recipe.name) != recipe.name:
             arguments = _arguments(
                 recipe.train, recipe.batches_per_update, recipe, fixed, flags, workers

@@ -30,7 +30,7 @@ class GraphedSteps:
         self.device = self.parameters[0].device
         self.max_tokens = _tokens_that_fit(model, self.parameters[0])
         self.compute = capturable(self._compute)
-        self._numbers: list[float] | None = None
+        self._numbers: dict[Any, float] = {}
 
     def __call__(self, sample: Sample, weight: float) -> tuple[Tensor, int, dict[str, Any]]:
         """Adds `weight` times the bundle's gradient to the parameters' own."""
@@ -73,13 +73,13 @@ class GraphedSteps:
         """A graph keeps the numbers that it was captured with, such as an annealed rate."""
         if self.compute == self._compute:
             return
-        numbers = [
-            value
+        numbers = {
+            (module, name): value
             for module in self.model.modules()
-            for value in vars(module).values()
+            for name, value in vars(module).items()
             if type(value) in (bool, int, float)
-        ]
-        if self._numbers not in (None, numbers):
+        }
+        if any(numbers.get(key) != value for key, value in self._numbers.items()):
             logger.warning("path: no CUDA graphs from here on, as a number in the model changes")
             self.compute = self._compute
         self._numbers = numbers
