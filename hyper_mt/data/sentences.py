@@ -9,6 +9,10 @@ from collections.abc import Iterable, Set
 import regex
 import sentencex
 
+from hyper_mt.data.addresses import mask_addresses
+
+# A shorter word may be an abbreviation.
+_DIGIT_AFTER_STOP = re.compile(r"([.!?](?<=[^\W\d]{5}.)\s+)\d")
 _AFTER_STOP = re.compile(r"""(?<=[.!?])["')»«“”]*\s+["'(„«»“]*\w""")
 # Thai and its neighbours put a space between sentences, though none between words.
 _JOINS_TIGHTLY = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\uff01-\uff5e][”’]*$")
@@ -60,8 +64,11 @@ def _at_openers(sentence: str, openers: Set[str]) -> list[str]:
 
 
 def _at_stops(line: str, language: str) -> list[str]:
-    # The splitter goes on at a small letter, which says nothing where there are no capitals.
-    cued = _AFTER_STOP.sub(_capitalized, line) if line.islower() else line
+    # The splitter ends a sentence inside an address. It goes on at a digit, and at a small letter
+    # even where there are no capitals. So it gets other text of the same length.
+    cued = _DIGIT_AFTER_STOP.sub(r"\1X", mask_addresses(line))
+    if line.islower():
+        cued = _AFTER_STOP.sub(_capitalized, cued)
     sentences, start = [], 0
     for sentence in sentencex.segment(language, cued):
         if found := sentence.strip():

@@ -6,28 +6,15 @@ from dataclasses import dataclass
 
 import regex
 
+from hyper_mt.data.addresses import ADDRESS, may_have_address
 from hyper_mt.data.languages import UNSPACED
 
-_IN_PATH = rf"[^\s<>()\"„“”«»{UNSPACED}\u3000-\u303f\uff01-\uff5e\p{{Extended_Pictographic}}]"
-# Brackets come in pairs, and a last punctuation mark is the sentence's.
-_PATH = rf"(?:{_IN_PATH}|\({_IN_PATH}{{0,99}}\))+(?<![.,;:!?'’\]…])"
-_LABEL = rf"[[\w\-]--[{UNSPACED}]]++"
-_DOMAINS = (
-    "com|org|net|edu|gov|int|info|biz|io|dev|app|ai|"
-    "eu|de|at|ch|uk|us|ca|au|fr|es|it|nl|be|pl|cz|se|br|ru|cn|jp|kr"
-)
-_ADDRESS = (
-    rf"(?i:(?:https?|s?ftp|file)://|mailto:|www\.){_PATH}"
-    rf"|{_LABEL}(?:[.+%']{_LABEL}){{0,9}}@{_LABEL}(?:\.{_LABEL})+"
-    rf"|(?:{_LABEL}\.){{1,9}}(?:{_DOMAINS})(?![A-Za-z0-9])(?:(?=[/?#]|:\d){_PATH})?"
-)
 _WORD = rf"(?:[[\p{{L}}\p{{N}}]--[{UNSPACED}]]\p{{M}}*)++"
 # An address, a word or a number, white space, or else one character as a reader sees it.
 _UNIT = regex.compile(
-    rf"(?P<address>{_ADDRESS})|{_WORD}(?:(?:(?<=\d)[.,:/](?=\d)|[\u200c\u200d]){_WORD})*|\s+|\X",
+    rf"(?P<address>{ADDRESS})|{_WORD}(?:(?:(?<=\d)[.,:/](?=\d)|[\u200c\u200d]){_WORD})*|\s+|\X",
     regex.V1,
 )
-_MAY_HAVE_ADDRESS = re.compile(r"@|://|\.\w\w")
 _GAP = regex.compile(rf"(?=\s)|(?<=[{UNSPACED}]\p{{M}}*)(?=\p{{L}})")
 _LAST_PUNCTUATION = regex.compile(r"(?r)[\p{P}\s]*$")
 _ALL_UNSPACED = regex.compile(f"[{UNSPACED}]+")
@@ -52,7 +39,7 @@ class Carrier:
         """What is left for the model, and the rest. If that is nothing, copy the sentence."""
         if unknown := self._unknown_in(sentence):
             sentence = self._respell(sentence, unknown)
-        elif not _MAY_HAVE_ADDRESS.search(sentence):
+        elif not may_have_address(sentence):
             return (sentence if any(map(str.isalnum, sentence)) else ""), []
         units = [
             (m[0], bool(m["address"]) or not unknown.isdisjoint(m[0]))
@@ -105,7 +92,7 @@ def put_back(translation: str, carried: list[Carried]) -> str:
             gap = len(translation[:gap].rstrip("".join(_PAUSES)))
         text, done = _mend(text, translation[done:gap]), max(gap, done)
         # A mark clings to its word, as a quotation mark does. An address must stand free.
-        is_free = bool(_MAY_HAVE_ADDRESS.search(item.text))
+        is_free = bool(may_have_address(item.text))
         opens = not is_free and item.before.isspace() and item.after.isalnum()
         left, right = (" " * (is_free or side.isspace()) for side in (item.before, item.after))
         text = _mend(text, left + item.text) + right

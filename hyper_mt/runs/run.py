@@ -83,15 +83,21 @@ class Run(VocabularyFolder):
     def vocabulary_path(self) -> Path:
         return self.path if self.is_at(self.path) else self.borrowed
 
-    def copy_vocabulary(self, data: DataFolder) -> None:
+    def begin(self, data: DataFolder) -> None:
+        """Copy the vocabulary. The manifest comes first, so that a kill leaves a run folder."""
         paths = [*map(data.dictionary_path, data.languages), *filter(None, [data.subword_model()])]
-        for path in paths:
-            copy = self.path / path.name
-            if copy.exists() and filecmp.cmp(path, copy, shallow=False):
-                continue
-            if copy.exists() and not self.is_at(self.path):
-                raise UserError(f"{copy} belongs to other data: save the run in another folder")
-            copy_file(path, copy)
+        copies = {path: self.path / path.name for path in paths}
+        stale = [
+            p for p, copy in copies.items() if not (copy.exists() and filecmp.cmp(p, copy, False))
+        ]
+        if not self.is_at(self.path) and (
+            taken := [copies[p] for p in stale if copies[p].exists()]
+        ):
+            raise UserError(f"{taken[0]} belongs to other data: save the run in another folder")
+        if not (self.is_at(self.path) and checkpoints_in(self.path)):
+            self.save()
+        for path in stale:
+            copy_file(path, copies[path])
 
     def checkpoint(self, name: str) -> Path:
         return self.path / f"checkpoint_{name}.pt"

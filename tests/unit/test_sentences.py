@@ -16,6 +16,8 @@ KNOWN = string.ascii_letters + " .,'()我喜欢你们。"
         ("de", ["Am 3. Mai kam Dr. Lang.", "Er ging z.B. heim!"]),
         ("de", ["der hund rennt .", "die katze schläft ."]),
         ("en", ["See https://a.org/b?c=d.", "It costs 3.50 a day."]),
+        ("en", ["See https://a.org/b?C=1!D or www.Example.org now.", "www.a.org has it."]),
+        ("de", ["Es sind ca. 120 cm, siehe Nr. 5 und Abs. 2 unten.", "3 Leute gingen."]),
         ("xx", ["One here.", "Two there?"]),
     ],
 )

@@ -1,5 +1,6 @@
 """`hyper-mt train`: a recipe, or the run that it began, as a fairseq-train command."""
 
+import functools
 import os
 import shlex
 from dataclasses import dataclass
@@ -63,34 +64,20 @@ class Training:
 
         `flags` win over the settings that the run has already, and those over its recipe's.
         """
-        fixed = _places(data, out, user_dir or recipe.train.get("user-dir"))
-        import_user_dir(fixed[fixed.index("--user-dir") + 1])
+        plugin = _plugin(user_dir or recipe.train.get("user-dir"))
+        fixed = _places(data, out, plugin)
         check_switched_off(recipe.train, recipe.inherited, [*fixed, *as_flags(recipe.train)])
-        record = _record(recipe)
-        last = out / "checkpoint_last.pt"
-        begun = Checkpoint(last) if last.is_file() else None
-        if begun:
-            begun.check_user_dir()
-            begun.check_sizes()
-        if begun is None or begun.group(OURS).get("recipe", recipe.name) != recipe.name:
-            arguments = _arguments(
-                recipe.train, recipe.batches_per_update, recipe, fixed, flags, workers
-            )
-            cfg = configuration(arguments)
-        else:
+        compose = functools.partial(
+            _arguments, recipe=recipe, fixed=fixed, flags=flags, workers=workers
+        )
+        arguments, record = compose(recipe.train, recipe.batches_per_update), _record(recipe)
+        cfg = configuration(arguments)
+        if begun := _begun_by(recipe, out):
             # What is no setting of a run, such as --cpu, still comes from the recipe.
-            own = {
-                name: value
-                for name, value in recipe.train.items()
-                if is_circumstance(name, begun.cfg)
-            }
-            own |= restated(begun.settings, fixed)
-            arguments = _arguments(own, begun.settings[BATCHES][-1], recipe, fixed, flags, workers)
-            cfg = configuration(arguments)
-            asked = _arguments(
-                recipe.train, recipe.batches_per_update, recipe, fixed, flags, workers
-            )
-            record |= _keep_own_settings(begun, cfg, configuration(asked), record)
+            own = {name: v for name, v in recipe.train.items() if is_circumstance(name, begun.cfg)}
+            arguments = compose(own | restated(begun.settings, fixed), begun.settings[BATCHES][-1])
+            asked, cfg = cfg, configuration(arguments)
+            record |= _keep_own_settings(begun, cfg, asked, record)
         if cfg.checkpoint.save_dir != str(out.resolve()):
             raise UserError(
                 "checkpoints belong in the run folder: use --out in place of --save-dir"
@@ -125,15 +112,31 @@ class Training:
         launch(self.cfg, train_with_log, {"command": self.command})
 
 
-def _places(data: DataFolder, out: Path, user_dir: Path | str | None) -> list[str]:
+def _plugin(user_dir: Path | str | None) -> Path:
+    """The researcher's own, which is imported, or else this package."""
+    if not user_dir or str(user_dir) == PACKAGE.name:
+        return PACKAGE
+    import_user_dir(user_dir)
+    return Path(user_dir).absolute()
+
+
+def _begun_by(recipe: Recipe, out: Path) -> Checkpoint | None:
+    """The checkpoint to resume from, unless it names another recipe."""
+    if not (last := out / "checkpoint_last.pt").is_file():
+        return None
+    begun = Checkpoint(last)
+    begun.check_user_dir()
+    begun.check_sizes()
+    return begun if begun.group(OURS).get("recipe", recipe.name) == recipe.name else None
+
+
+def _places(data: DataFolder, out: Path, plugin: Path) -> list[str]:
     if ":" in str(data.path.resolve()):
         raise UserError(
             f"fairseq reads the ':' in {data.path.resolve()} as a separator: rename the folder"
         )
     places = {
-        "user-dir": str(
-            Path(user_dir).absolute() if user_dir and str(user_dir) != PACKAGE.name else PACKAGE
-        ),
+        "user-dir": str(plugin),
         "source-lang": data.source,
         "target-lang": data.target,
         "save-dir": str(out.resolve()),

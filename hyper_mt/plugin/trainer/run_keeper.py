@@ -87,10 +87,9 @@ class RunKeeper:
             conventions = Run.read(self.path).decode, Run.read(self.path).score
         else:
             conventions = {name: generation[name] for name in DECODE}, {}
-        self.run = Run.of(self.path, self.data, *conventions)
-        self.run.copy_vocabulary(self.data)
-        if not checkpoints_in(self.path):
-            self.note_saved(self.last)
+        run = Run.of(self.path, self.data, *conventions)
+        self.run = dataclasses.replace(run, settings=self.settings, changes=self.changes)
+        self.run.begin(self.data)
 
     def notes(self, model: nn.Module) -> dict[str, Any]:
         """What each checkpoint needs to tell, wherever it is copied to."""
@@ -109,7 +108,7 @@ class RunKeeper:
     def note_saved(self, path: Path) -> None:
         SAVED.add(path.absolute())
         if self.run is not None:
-            dataclasses.replace(self.run, settings=self.settings, changes=self.changes).save()
+            self.run.save()
 
     def _is_latest(self, checkpoint: Checkpoint, existing: list[Path]) -> bool:
         if self.last.is_file() and filecmp.cmp(checkpoint.path, self.last, shallow=False):
