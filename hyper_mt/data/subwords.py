@@ -49,7 +49,13 @@ def _by_sentencepiece(dictionary: Dictionary, path: Path) -> Encode:
     is_direct = model.unk_id() == UNK and ids[UNK:] == list(range(UNK, len(ids)))
 
     def encode(lines: Iterable[str]) -> list[list[int]]:
-        found = model.encode(list(map(tidy, lines)), num_threads=1)
+        texts = list(map(tidy, lines))
+        # A list starts a thread, which takes as long as a dozen lines.
+        found = (
+            model.encode(texts, num_threads=1)
+            if len(texts) > 12
+            else list(map(model.encode, texts))
+        )
         return found if is_direct else [[ids[index] for index in line] for line in found]
 
     return encode

@@ -74,9 +74,12 @@ class BeamSearch:
             for start in range(0, len(order), size)
         ]
         work = functools.partial(self._translate, beam=beam, lenpen=float(lenpen))
-        with ThreadPoolExecutor(threads) as pool:
-            results = map(work, tasks) if len(tasks) == 1 else pool.map(work, tasks)
-            found = dict(zip(order, itertools.chain.from_iterable(results), strict=True))
+        if len(tasks) == 1:
+            results = [work(tasks[0])]
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                results = list(pool.map(work, tasks))
+        found = dict(zip(order, itertools.chain.from_iterable(results), strict=True))
         return [found[n] for n in range(len(sources))]
 
     def _translate(

@@ -9,7 +9,7 @@ from hyper_mt.ops.cpu.attention import attend, scratch_shape
 from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.linear import project
 from hyper_mt.ops.cpu.rotary import rotate
-from hyper_mt.ops.cpu.simd import Array
+from hyper_mt.ops.cpu.simd import Array, kernel
 
 allocating: Any = functools.partial(compiled, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -75,9 +75,12 @@ def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) 
                 own = slice(rows.starts[i], rows.starts[i + 1])
                 keys = second[rows.source_starts[i] : rows.source_starts[i + 1]]
                 if own.stop > own.start:
-                    _attend(first[own], keys, step.heads, constants[end], step.causal > 0, out[own])
+                    scratch = _scratch(own.stop - own.start, len(keys), step)
+                    _attend(first[own], keys, constants[end], step.causal > 0, out[own], scratch)
         elif step.kind == ATTEND_BACK:
-            _attend_back(step, first, second, constants[end], rows, out)
+            past = np.empty((rows.positions[0] + 1, second.shape[1]), np.float32)
+            scratch = _scratch(np.int64(1), len(past), step)
+            _attend_back(step.start, first, second, constants[end], rows, past, out, scratch)
         elif step.kind == TOKEN or step.kind == POSITION:
             index = rows.tokens if step.kind == TOKEN else rows.positions
             for i in range(count):
@@ -92,14 +95,14 @@ def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) 
         values[step.out] = out
 
 
-@allocating
+@kernel
 def _copy(source: Array, destination: Array) -> None:
     """Numba's slice assignment is slow to run, and very slow to compile."""
     for j in range(min(len(source), len(destination))):
         destination[j] = source[j]
 
 
-@allocating
+@kernel
 def _elementwise(kind: int, first: Array, second: Array, out: Array) -> None:
     if kind == RELU:
         for i in range(len(out)):
@@ -113,26 +116,44 @@ def _elementwise(kind: int, first: Array, second: Array, out: Array) -> None:
 
 
 @allocating
+def _scratch(queries: int, keys: int, step: Any) -> tuple[Array, Array]:
+    shape = scratch_shape(queries, keys, step.width // step.heads)
+    return np.empty((queries, step.heads), np.float32), np.empty(shape, np.float32)
+
+
+@kernel
 def _attend(
-    queries: Array, keys: Array, heads: int, scale: float, causal: bool, out: Array
+    queries: Array,
+    keys: Array,
+    scale: float,
+    causal: bool,
+    out: Array,
+    scratch: tuple[Array, Array],
 ) -> None:
+    inverse_norms, weights = scratch
+    heads = inverse_norms.shape[1]
     shape = len(queries), heads, out.shape[1] // heads
     key_value = keys.reshape((len(keys), 2, heads, shape[2]))
-    scratch = np.empty(scratch_shape(len(queries), len(keys), shape[2]), np.float32)
-    inverse_norms = np.empty((len(queries), heads), np.float32)
     attend(
-        queries.reshape(shape), key_value, scale, causal, out.reshape(shape), inverse_norms, scratch
+        queries.reshape(shape), key_value, scale, causal, out.reshape(shape), inverse_norms, weights
     )
 
 
-@allocating
+@kernel
 def _attend_back(
-    step: Any, queries: Array, keys: Array, scale: float, rows: Rows, out: Array
+    start: int,
+    queries: Array,
+    keys: Array,
+    scale: float,
+    rows: Rows,
+    own: Array,
+    out: Array,
+    scratch: tuple[Array, Array],
 ) -> None:
-    now = rows.positions[0]
-    own = np.empty((now + 1, keys.shape[1]), np.float32)
+    """`own` is room for one hypothesis's keys and values."""
+    now = len(own) - 1
     for i in range(len(queries)):
-        _copy(keys[i], rows.history[now, i, step.start :])
+        _copy(keys[i], rows.history[now, i, start:])
         for earlier in range(now + 1):
-            _copy(rows.history[earlier, rows.lineage[i, earlier], step.start :], own[earlier])
-        _attend(queries[i : i + 1], own, step.heads, scale, np.bool_(False), out[i : i + 1])
+            _copy(rows.history[earlier, rows.lineage[i, earlier], start:], own[earlier])
+        _attend(queries[i : i + 1], own, scale, np.bool_(False), out[i : i + 1], scratch)
