@@ -15,6 +15,7 @@ from typing import NoReturn
 import hyper_mt
 from hyper_mt.cli import average, demo, evaluate, kg, prepare, report, score, train, translate
 from hyper_mt.errors import UserError
+from hyper_mt.support.memory import lasting
 from hyper_mt.support.progress import discard_stdout
 
 COMMANDS = (demo, prepare, train, average, translate, score, evaluate, report, kg)
@@ -62,7 +63,8 @@ def _run(args: argparse.Namespace) -> None:
     if "kernels" not in args:  # the command needs no torch
         args.command(args)
         return
-    from hyper_mt.ops.dispatch import KERNELS_ON, use_kernels
+    with lasting():
+        from hyper_mt.ops.dispatch import KERNELS_ON, use_kernels
 
     with use_kernels(args.kernels == "auto" if args.kernels else KERNELS_ON.get()):
         for path in getattr(args, "user_dir", []):

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from hyper_mt.cli import options
 from hyper_mt.errors import UserError
+from hyper_mt.support.memory import lasting
 from hyper_mt.support.progress import discard_stdout, track
 
 
@@ -37,7 +38,9 @@ def run(args: argparse.Namespace) -> None:
     from hyper_mt.data.compression import writing
     from hyper_mt.data.segments import read_sources
     from hyper_mt.data.text import decode_lines
-    from hyper_mt.decoding.translator import LINES_AT_ONCE, Translator
+
+    with lasting():
+        from hyper_mt.decoding.translator import LINES_AT_ONCE, Translator
 
     name = str(args.input or "standard input")
     with contextlib.ExitStack() as stack:

@@ -64,7 +64,7 @@ def attend(
     visible = mask[:, None, :, None] & key_mask[:, None, None, :]
     if causal:
         visible = visible.tril(key_mask.shape[1] - mask.shape[1])
-    key, value = key_value.permute(2, 0, 3, 1, 4)
+    key, value = key_value.permute(2, 0, 3, 1, 4).contiguous()
     # ⟨q,k⟩ is a small difference of large numbers, which reduced precision would lose.
     with torch.autocast(query.device.type, enabled=False):
         scores = (score or lorentz_score)(query.transpose(1, 2), key, scale)

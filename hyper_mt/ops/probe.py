@@ -68,7 +68,8 @@ def _outcome(function: Callable[..., Any], args: Any, device: torch.device | str
     results = tree_leaves(function(*args))
     if inputs := [x for x in args if isinstance(x, Tensor) and x.requires_grad]:
         weights = torch.arange(1, results[0].numel() + 1).double().mul(1.7).sin().to(results[0])
-        results += torch.autograd.grad(results[0], inputs, weights.view_as(results[0]))
+        # Of a scalar: to be given the weights, torch would first import sympy, in half a second.
+        results += torch.autograd.grad((results[0].flatten() * weights).sum(), inputs)
     return [result.detach().cpu() for result in results]
 
 

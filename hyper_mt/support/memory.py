@@ -1,7 +1,10 @@
-"""Keeping freed memory at hand."""
+"""Spending less time on the upkeep of memory."""
 
+import contextlib
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -16,3 +19,14 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+
+
+@contextlib.contextmanager
+def lasting() -> Iterator[None]:
+    """For a command's imports, whose objects the garbage collector would only scan in vain."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
