@@ -27,7 +27,7 @@ def main():
         help=f"of {', '.join(NEEDS)} (default: all but gpu that have their inputs)",
     )
     parser.add_argument(
-        "--data", type=Path, help="prepared data with at most 4,000 subwords and bytes"
+        "--data", type=Path, help="prepared data with at most 8,000 subwords and bytes"
     )
     parser.add_argument("--run", type=Path, help="a run of multi30k_short on that data")
     parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_short_euclidean")

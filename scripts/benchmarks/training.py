@@ -7,9 +7,10 @@ import importlib
 import itertools
 
 from benchmarks.harness import Contender, race
+from hyper_mt.data.folder import DataFolder
 from hyper_mt.runs.recipe import Recipe, as_flags
 
-# Recipe, tokens a batch, vocabulary.
+# Recipe, tokens a batch, and the size that a smaller vocabulary is padded to.
 CPU_ROWS = [
     ("iwslt14", 10240, 8000),
     ("wmt14", 10240, 40000),
@@ -28,7 +29,9 @@ SHARED = (
 
 
 def time_training(args):
-    for recipe, tokens, vocabulary in CPU_ROWS:
+    data = DataFolder.open(args.data)
+    for recipe, tokens, padded in CPU_ROWS:
+        vocabulary = max(padded, *(len(data.dictionary(side)) for side in data.languages))
         flags = [str(args.data), "--cpu", "--max-tokens", str(tokens)]
         # Small batches take less time each, and vary more.
         updates = args.updates * (4 if tokens < 10240 else 1)
