@@ -153,6 +153,7 @@ def test_the_probe_ignores_the_callers_modes_and_random_numbers(mode):
             "@ key.mT - 1e9 * (torch.arange(key.shape[-2]) > 256)",
             "attention.attend",
         ),
+        ("attention.lorentz_score", "key.mT", "key.detach().mT", "attention.attend"),
         ("loss.smoothed_loss", "[-1] - 1)", "[-1])", "loss.linear_cross_entropy"),
     ],
 )
