@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hyper_mt.kg.predictor import LinkPredictor
     from hyper_mt.ops.dispatch import use_kernels
     from hyper_mt.optim.adam import RiemannianAdam
+    from hyper_mt.optim.muon import muon_groups
     from hyper_mt.optim.sam import RiemannianSAM
 
 __version__ = "0.2.0"
@@ -19,6 +20,7 @@ __all__ = [
     "RiemannianAdam",
     "RiemannianSAM",
     "Translator",
+    "muon_groups",
     "use_kernels",
 ]
 
@@ -29,6 +31,7 @@ _HOMES = {
     "RiemannianAdam": "optim.adam",
     "RiemannianSAM": "optim.sam",
     "Translator": "decoding.translator",
+    "muon_groups": "optim.muon",
     "use_kernels": "ops.dispatch",
 }
 

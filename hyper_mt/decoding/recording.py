@@ -16,7 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from hyper_mt.decoding.program import SOURCE, TARGET, Assembly, Value
 from hyper_mt.ops.cpu import replay
+from hyper_mt.ops.cpu.curvature import forms_of
 from hyper_mt.ops.cpu.search import Program
+from hyper_mt.ops.linear import without_time
 from hyper_mt.ops.loss import DeferredLogits, deferring_logits
 
 Forward = Callable[[Tensor, Tensor], Any]
@@ -184,8 +186,10 @@ class _Recorder(TorchFunctionMode):
         residual: Any,
         heads: int,
         dropout: None,
+        is_space: Tensor | None,
     ) -> Tensor:
-        self._constants(weight, bias, log_scale)
+        self._constants(weight, bias, log_scale, is_space)
+        weight, _ = without_time(weight, None, is_space)
         side, shape = self._side(x, residual), (*x.shape[:-1], len(weight))
         inputs = [self.value(part, side) for part in (x, residual) if part is not None]
         if dropout or [value.width for value in inputs] != [*weight.shape[::-1]][: len(inputs)]:
@@ -194,6 +198,7 @@ class _Recorder(TorchFunctionMode):
         scale = log_scale.exp().repeat_interleave(heads)
         table = self.assembly.store(weight.T, bias, scale)
         options = {"table": table, "height": weight.shape[1], "heads": len(scale)}
+        options["space_only"] = int(is_space is not None)
         return self._result(
             self.assembly.add(replay.LINEAR, side, len(weight), *inputs, **options), x, shape
         )
@@ -203,6 +208,13 @@ class _Recorder(TorchFunctionMode):
         values = self.value(x, side), self.value(cos_sin, side)
         return self._result(
             self.assembly.add(replay.ROTATE, side, values[0].width, *values), x, x.shape
+        )
+
+    def _note_recurve(self, x: Tensor, c: float, roles: str, heads: int) -> Tensor:
+        value, forms = self.value(x, self._side(x)), torch.from_numpy(forms_of(c, roles, heads))
+        options = {"table": self.assembly.store(torch.tensor(c), forms), "heads": len(forms)}
+        return self._result(
+            self.assembly.add(replay.RECURVE, value.side, value.width, value, **options), x, x.shape
         )
 
     def _note_attend(

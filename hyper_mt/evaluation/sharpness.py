@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from hyper_mt.data.dictionary import PAD
 from hyper_mt.data.pool import chunks
 from hyper_mt.geometry import lorentz
-from hyper_mt.geometry.manifold import Lorentz, manifold_of
+from hyper_mt.geometry.manifold import hyperboloid, manifold_of
 from hyper_mt.optim.adam import RiemannianAdam
 from hyper_mt.optim.sam import RiemannianSAM
 
@@ -36,7 +36,7 @@ def measure_sharpness(
     """On pairs of ids. `model` maps (source, previous) to logits, and loses its radius bound."""
     parameters = list(model.parameters())
     for parameter in filter(manifold_of, parameters):
-        vars(parameter)["manifold"] = Lorentz()
+        vars(parameter)["manifold"] = hyperboloid(None, -manifold_of(parameter).c)
     loss = _Loss(model, pairs, smoothing)
     model.zero_grad()
     at_rest = loss(with_gradient=True)
@@ -92,8 +92,8 @@ class _Loss:
 def _random_direction(parameter: Tensor, generator: torch.Generator) -> Tensor:
     """The Euclidean gradient whose Riemannian one is a standard normal tangent vector."""
     noise = torch.randn(parameter.shape, generator=generator, dtype=parameter.dtype)
-    if manifold_of(parameter) is None:
+    if (manifold := manifold_of(parameter)) is None:
         return noise
     origin = lorentz.project(torch.zeros_like(noise))
-    tangent = lorentz.transport(origin, parameter.detach(), lorentz.with_time(noise, 0.0))
-    return lorentz.flip_time(tangent)
+    tangent = manifold.transp(origin, parameter.detach(), lorentz.with_time(noise, 0.0))
+    return lorentz.flip_time(tangent, manifold.c)

@@ -1,6 +1,10 @@
-"""The hyperboloid of curvature −1, as functions over the last dimension.
+"""The hyperboloid, as functions over the last dimension.
 
 A point is x = (x₀, x̄) with ⟨x,x⟩ = −1 and x₀ > 0. Its dimension counts the time coordinate x₀.
+Each docstring gives the formula for that, the default curvature of −1.
+
+At curvature −c, ‖x̄‖² = 2u + c·u² with u = x₀ − 1, and a tangent v has length √(‖v̄‖² − c·v₀²).
+That is the hyperboloid of radius 1/√c, with its time axis scaled to stay finite as c falls to 0.
 """
 
 import math
@@ -22,9 +26,9 @@ def with_time(x: Tensor, time: Tensor | float) -> Tensor:
     return torch.where(axis(x, 0), time, x)
 
 
-def flip_time(x: Tensor) -> Tensor:
+def flip_time(x: Tensor, c: float = 1.0) -> Tensor:
     """(−x₀, x̄), which turns the Lorentz inner product into a dot product."""
-    return x * (1 - 2 * axis(x, 0).to(x.dtype))
+    return x * (1 - (1 + c) * axis(x, 0).to(x.dtype))
 
 
 def dot(x: Tensor, y: Tensor) -> Tensor:
@@ -32,43 +36,57 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1, keepdim=True)
 
 
-def inner(x: Tensor, y: Tensor) -> Tensor:
+def space_dot(x: Tensor, y: Tensor) -> Tensor:
+    """x̄·ȳ, shape (..., 1)."""
+    return dot(x[..., 1:], y[..., 1:])
+
+
+def inner(x: Tensor, y: Tensor, c: float = 1.0) -> Tensor:
     """⟨x,y⟩ = −x₀y₀ + x̄·ȳ, shape (..., 1)."""
-    return dot(flip_time(x), y)
+    return dot(flip_time(x, c), y)
 
 
-def project(x: Tensor, max_radius: float | None = None) -> Tensor:
-    """The point with x's space part, drawn in to `max_radius` from the origin if it is farther."""
-    space = with_time(x, 0.0)
-    squared_norm = dot(space, space)
+def cosh_radius(x: Tensor, c: float = 1.0) -> Tensor:
+    """x₀, shape (..., 1). In general √(1 + c‖x̄‖²): the cosh of √c times the radius."""
+    return c * x[..., :1] + (1 - c)
+
+
+def project(x: Tensor, max_radius: float | None = None, c: float = 1.0) -> Tensor:
+    """The point with x's space part, cut to a norm of sinh(max_radius) if it is longer."""
+    squared_norm = space_dot(x, x)
     if max_radius is not None:
         limit = math.sinh(max_radius) ** 2
-        space = space * (limit / squared_norm.clamp_min(limit)).sqrt()
+        x = x * (limit / squared_norm.clamp_min(limit)).sqrt()
         squared_norm = squared_norm.clamp_max(limit)
-    return with_time(space, (1 + squared_norm).sqrt())
+    return with_time(x, 1 + squared_norm / (1 + (1 + c * squared_norm).sqrt()))
 
 
-def riemannian_gradient(x: Tensor, gradient: Tensor) -> Tensor:
+def riemannian_gradient(x: Tensor, gradient: Tensor, c: float = 1.0) -> Tensor:
     """h + ⟨x,h⟩x, where h is the Euclidean gradient with its time coordinate negated."""
-    return flip_time(gradient) + dot(x, gradient) * x
+    cosh, outward, d_time = cosh_radius(x, c), space_dot(x, gradient), gradient[..., :1]
+    time = cosh * outward + d_time * (x[..., :1] - 1) * (cosh + 1)
+    return with_time(gradient + (cosh * d_time + c * outward) * x, time)
 
 
-def squared_length(tangent: Tensor) -> Tensor:
-    """⟨u,u⟩, which only rounding can make negative."""
-    return inner(tangent, tangent).clamp_min(0)
+def squared_length(tangent: Tensor, c: float = 1.0) -> Tensor:
+    """⟨u,u⟩, which only rounding can make negative. Of x − y, the squared Lorentz distance."""
+    return inner(tangent, tangent, c).clamp_min(0)
 
 
-def expmap(x: Tensor, tangent: Tensor, max_radius: float | None = None) -> Tensor:
+def expmap(x: Tensor, tangent: Tensor, max_radius: float | None = None, c: float = 1.0) -> Tensor:
     """cosh(r)·x + sinh(r)·u/r with r = √⟨u,u⟩, then x₀ recomputed from x̄."""
-    length = squared_length(tangent).clamp_min(NEGLIGIBLE).sqrt()
+    length = (c * squared_length(tangent, c)).clamp_min(NEGLIGIBLE).sqrt()
     # A move longer than the ball is wide ends on its rim anyway, and its cosh could overflow.
     travelled = length if max_radius is None else length.clamp_max(2 * max_radius + 8)
-    return project(travelled.cosh() * x + travelled.sinh() / length * tangent, max_radius)
+    return project(travelled.cosh() * x + travelled.sinh() / length * tangent, max_radius, c)
 
 
-def transport(x: Tensor, y: Tensor, tangent: Tensor) -> Tensor:
+def transport(x: Tensor, y: Tensor, tangent: Tensor, c: float = 1.0) -> Tensor:
     """Parallel transport from x to y: v + ⟨y,v⟩/(1 − ⟨x,y⟩)·(x + y)."""
-    return tangent + inner(y, tangent) / (1 - inner(x, y)).clamp_min(2) * (x + y)
+    cosh_x, cosh_y = cosh_radius(x, c), cosh_radius(y, c)
+    along = space_dot(y, tangent) - cosh_y * tangent[..., :1]
+    factor = along / (1 + cosh_x * cosh_y - c * space_dot(x, y)).clamp_min(2)
+    return tangent + factor * with_time(c * (x + y), cosh_x + cosh_y)
 
 
 def centroid(mean: Tensor) -> Tensor:
@@ -77,14 +95,22 @@ def centroid(mean: Tensor) -> Tensor:
     return mean * (-inner(mean, mean)).clamp_min(1).rsqrt()
 
 
-def radius(x: Tensor) -> Tensor:
-    """The distance from the origin, arcosh(x₀), shape (...)."""
-    return x[..., 0].clamp_min(1).acosh()
+def centroid_at(mean: Tensor, c: float) -> Tensor:
+    """`centroid`, at any curvature."""
+    square = cosh_radius(mean, c).square() - c * space_dot(mean, mean)
+    return project(mean * square.clamp_min(1).rsqrt(), None, c)
 
 
-def drift(x: Tensor) -> Tensor:
+def radius(x: Tensor, c: float = 1.0) -> Tensor:
+    """The distance from the origin, arsinh‖x̄‖, shape (...)."""
+    norm = torch.linalg.vector_norm(x[..., 1:], dim=-1)
+    return (c**0.5 * norm).asinh() / c**0.5 if c else norm
+
+
+def drift(x: Tensor, c: float = 1.0) -> Tensor:
     """How far x is off the manifold: |x₀ − √(1 + ‖x̄‖²)|, shape (...)."""
-    return (x[..., 0] - (1 + x[..., 1:].square().sum(-1)).sqrt()).abs()
+    squared_norm = torch.linalg.vector_norm(x[..., 1:], dim=-1).square()
+    return (x[..., 0] - 1 - squared_norm / (1 + (1 + c * squared_norm).sqrt())).abs()
 
 
 def random_points(count: int, dim: int, distance: float = 1.0) -> Tensor:

@@ -4,6 +4,7 @@ Each takes x of shape (batch, length, d). A mask is (batch, length), and true at
 """
 
 from hyper_mt.nn.attention import Attention, CrossAttention, SelfAttention
+from hyper_mt.nn.classifier import LorentzClassifier
 from hyper_mt.nn.embedding import LorentzEmbedding
 from hyper_mt.nn.feed_forward import FeedForward
 from hyper_mt.nn.linear import LorentzLinear
@@ -13,6 +14,7 @@ __all__ = [
     "Attention",
     "CrossAttention",
     "FeedForward",
+    "LorentzClassifier",
     "LorentzEmbedding",
     "LorentzLinear",
     "LorentzOutput",

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hyper_mt.nn.linear import LorentzLinear
+from hyper_mt.nn.linear import LorentzLinear, check_curvature
 from hyper_mt.ops.attention import Score, attend
+from hyper_mt.ops.curvature import recurve, value_scale
 from hyper_mt.ops.layout import Mask, Packed, positions_of
 from hyper_mt.ops.rotary import rotate, rotation_at
 
@@ -25,6 +26,7 @@ class Attention(nn.Module):
         attention_dropout: before the query, key and value maps.
         score: a function or a module of (query, key, 2/τ), in place of `lorentz_score`.
         space_only, init_gain: as in `LorentzLinear`.
+        curvature: of the space in which distances and centroids are taken; 0 is flat.
     """
 
     def __init__(
@@ -36,11 +38,13 @@ class Attention(nn.Module):
         score: Score | None,
         space_only: bool,
         init_gain: float,
+        curvature: float = -1.0,
     ) -> None:
         super().__init__()
+        check_curvature(curvature, space_only)
         if not hasattr(self, "score") or score is not None:  # a subclass may have it as a method
             self.score = score
-        self.heads = heads
+        self.heads, self.c = heads, abs(curvature)
         linear = functools.partial(
             LorentzLinear, time_stride=dim // heads, space_only=space_only, init_gain=init_gain
         )
@@ -64,7 +68,12 @@ class Attention(nn.Module):
         key_value = key_value.unflatten(-1, (2, self.heads, -1))
         own_score = {} if self.score is None else {"score": self.score}
         heads = attend(query, key_value, 2 / self.temperature, *masks, causal, **own_score)
+        if self.c != 1:
+            heads = heads / value_scale(self.c)
         return self.merge(heads.flatten(-2), residual=x)
+
+    def _curved(self, projected: Tensor, roles: str) -> Tensor:
+        return projected if self.c == 1 else recurve(projected, self.c, roles, self.heads)
 
 
 class SelfAttention(Attention):
@@ -87,8 +96,11 @@ class SelfAttention(Attention):
         score: Score | None = None,
         space_only: bool = False,
         init_gain: float = 1.0,
+        curvature: float = -1.0,
     ) -> None:
-        super().__init__(dim, heads, dropout, attention_dropout, score, space_only, init_gain)
+        super().__init__(
+            dim, heads, dropout, attention_dropout, score, space_only, init_gain, curvature
+        )
         if rotary and (dim % (2 * heads) or dim < 4 * heads):
             raise ValueError(
                 f"rotary positions need heads of 4, 6, 8... coordinates, not {dim / heads:g}"
@@ -98,7 +110,7 @@ class SelfAttention(Attention):
 
     def forward(self, x: Tensor, mask: Mask | None = None, cache: Cache | None = None) -> Tensor:
         """With a cache, x is the newest position, and the mask covers the earlier ones too."""
-        dim, projected = x.shape[-1], self.query_key_value(x)
+        dim, projected = x.shape[-1], self._curved(self.query_key_value(x), "qkv")
         if self.rotary:
             projected = rotate(projected, _rotation(x, mask, dim // self.heads))
         query, key_value = projected.split([dim, 2 * dim], -1)
@@ -131,8 +143,11 @@ class CrossAttention(Attention):
         score: Score | None = None,
         space_only: bool = False,
         init_gain: float = 1.0,
+        curvature: float = -1.0,
     ) -> None:
-        super().__init__(dim, heads, dropout, attention_dropout, score, space_only, init_gain)
+        super().__init__(
+            dim, heads, dropout, attention_dropout, score, space_only, init_gain, curvature
+        )
         self.query = self._projection(dim)
         self.key_value = self._projection(memory_dim or dim, maps=2)
 
@@ -144,11 +159,12 @@ class CrossAttention(Attention):
         mask: Mask | None = None,
         cache: Cache | None = None,
     ) -> Tensor:
-        if cache is not None and self not in cache:
-            cache[self] = self.key_value(memory)
-        key_value = self.key_value(memory) if cache is None else cache[self]
+        kept = {} if cache is None else cache
+        if self not in kept:
+            kept[self] = self._curved(self.key_value(memory), "kv")
+        query = self._curved(self.query(x), "q")
         return self._attend(
-            x, self.query(x), key_value, mask if cache is None else None, memory_mask, False
+            x, query, kept[self], mask if cache is None else None, memory_mask, False
         )
 
 

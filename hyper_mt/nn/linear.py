@@ -1,9 +1,10 @@
 """The linear layer of a fully hyperbolic network."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from hyper_mt.geometry.lorentz import axis
 from hyper_mt.ops.dispatch import recheck_kernels
 from hyper_mt.ops.dropout import draw_dropout
 from hyper_mt.ops.linear import lorentz_linear
@@ -57,11 +58,17 @@ class LorentzLinear(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """(..., in_dim) → (..., maps·out_dim), a row of maps·heads points."""
-        weight = self.weight * self.is_space if self.space_only else self.weight
-        if self.space_only and residual is not None:
-            residual = residual * (~axis(residual, 0)).to(residual.dtype)
         dropout = draw_dropout(x, self.dropout) if self.training and self.dropout else None
-        return lorentz_linear(x, weight, self.bias, self.log_scale, residual, self.heads, dropout)
+        weights = self.weight, self.bias, self.log_scale
+        is_space = self.is_space if self.space_only else None
+        return lorentz_linear(x, *weights, residual, self.heads, dropout, is_space)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]} → {len(self.weight)}, dropout={self.dropout}"
+
+
+def check_curvature(curvature: float, space_only: bool) -> None:
+    if not -math.inf < curvature <= 0:
+        raise ValueError(f"curvature must be 0 or less, not {curvature}")
+    if curvature != -1 and not space_only:
+        raise ValueError("a curvature other than −1 needs space_only=True")

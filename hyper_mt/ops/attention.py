@@ -61,16 +61,30 @@ def attend(
             attend.definition(query, key_value, scale, padded, key_padded, causal, score)
         )
     assert isinstance(mask, Tensor) and isinstance(key_mask, Tensor)
+    weights = attention_weights(query, key_value, scale, mask, key_mask, causal, score)
+    with torch.autocast(query.device.type, enabled=False):
+        mean = weights @ key_value[:, :, 1].transpose(1, 2)
+    return centroid(mean.transpose(1, 2))
+
+
+def attention_weights(
+    query: Tensor,
+    key_value: Tensor,
+    scale: Tensor,
+    mask: Tensor,
+    key_mask: Tensor,
+    causal: bool,
+    score: Score | None = None,
+) -> Tensor:
+    """`attend`'s softmax: (batch, heads, queries, keys), with zeros for padding."""
     visible = mask[:, None, :, None] & key_mask[:, None, None, :]
     if causal:
         visible = visible.tril(key_mask.shape[1] - mask.shape[1])
-    key, value = key_value.permute(2, 0, 3, 1, 4).contiguous()
+    key = key_value[:, :, 0].transpose(1, 2)
     # ⟨q,k⟩ is a small difference of large numbers, which reduced precision would lose.
     with torch.autocast(query.device.type, enabled=False):
         scores = (score or lorentz_score)(query.transpose(1, 2), key, scale)
-        weights = scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1)
-        mean = (weights * visible) @ value
-    return centroid(mean.transpose(1, 2))
+    return scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1) * visible
 
 
 def on_packed_rows(kernel: Callable[..., Tensor]) -> Callable[..., Any]:

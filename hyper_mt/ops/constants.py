@@ -8,3 +8,5 @@ MAX_COORDINATE = 1e17
 MIN_TIME = 1.1
 # An odd multiplier that spreads the bits of dropout's hash.
 HASH_MIXER = 0x7FEB352D
+# Each step of `orthogonalize` takes a singular value s to a·s + b·s³ + c·s⁵.
+NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 5

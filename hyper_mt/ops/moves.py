@@ -8,19 +8,21 @@ import torch
 from torch import Tensor
 
 from hyper_mt.geometry.lorentz import flip_time, random_points
-from hyper_mt.geometry.manifold import Lorentz
+from hyper_mt.geometry.manifold import Hyperboloid, Lorentz
 from hyper_mt.ops.cuda.capture import capturable
 from hyper_mt.ops.dispatch import operation
 
 
-def _is_lorentz_table(points: Tensor, manifold: Any, *_: Any) -> bool:
-    return type(manifold) is Lorentz and points.dim() == 2 and points.is_contiguous()
+def _is_lorentz_table(points: Tensor, manifold: Any, _: Tensor, *rest: Any) -> bool:
+    moments = rest[0] if rest and isinstance(rest[0], tuple) else ()
+    is_plain = points.dim() == 2 and all(map(Tensor.is_contiguous, (points, *moments)))
+    return is_plain and type(manifold) in (Lorentz, Hyperboloid)
 
 
-def _tables() -> Iterator[tuple[Tensor, Lorentz, Tensor]]:
-    """Points, their manifold and a gradient: a short move, and one that ends on the rim."""
-    for manifold, size in (Lorentz(), 0.01), (Lorentz(1.2), 0.3):
-        yield random_points(8, 20), manifold, size * torch.randn(8, 20)
+def _tables() -> Iterator[tuple[Tensor, Hyperboloid, Tensor]]:
+    """Points, their manifold and a gradient: a short move, and some that end on the rim."""
+    for manifold, size in (Lorentz(), 0.01), (Lorentz(1.2), 0.3), (Hyperboloid(1.3, -0.3), 0.1):
+        yield manifold.projx(random_points(8, 20)), manifold, size * torch.randn(8, 20)
 
 
 def _adam_examples() -> Iterator[tuple[Any, ...]]:
@@ -59,6 +61,12 @@ def adam_step(
     return moved, momentum, second_moment
 
 
+@operation(_tables, _is_lorentz_table)
+def squared_gradient_norms(points: Tensor, manifold: geoopt.Manifold, gradient: Tensor) -> Tensor:
+    """Terms that sum to ‖g‖², the loss's derivative along its Riemannian gradient g."""
+    return (gradient * manifold.egrad2rgrad(points, gradient.clone())).sum(-1)
+
+
 @operation(lambda: ((*table, torch.tensor(0.8)) for table in _tables()), _is_lorentz_table)
 @capturable
 def climb(points: Tensor, manifold: geoopt.Manifold, gradient: Tensor, rho: Tensor) -> Tensor:
@@ -66,7 +74,9 @@ def climb(points: Tensor, manifold: geoopt.Manifold, gradient: Tensor, rho: Tens
     return manifold.retr(points, rho * manifold.egrad2rgrad(points, gradient))
 
 
-@operation(lambda: ((*table, random_points(8, 20)) for table in _tables()), _is_lorentz_table)
+@operation(
+    lambda: ((x, manifold, g, x.roll(1, 0)) for x, manifold, g in _tables()), _is_lorentz_table
+)
 @capturable
 def carry_back(
     points: Tensor, manifold: geoopt.Manifold, gradient: Tensor, uphill: Tensor
@@ -76,7 +86,7 @@ def carry_back(
         # geoopt has no transport here. Converting the gradient at w, not at w_adv, is one.
         return gradient
     delta = manifold.transp(uphill, points, manifold.egrad2rgrad(uphill, gradient))
-    if isinstance(manifold, geoopt.Lorentz):
-        return flip_time(delta)
+    if isinstance(manifold, Hyperboloid | geoopt.Lorentz):
+        return flip_time(delta, getattr(manifold, "c", 1.0))
     # On any manifold that is the gradient of v ↦ ⟨Δ,v⟩ under its metric.
     return torch.func.grad(lambda v: manifold.inner(points, delta, v, keepdim=True).sum())(delta)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import geoopt
 from torch import Tensor
 
-from hyper_mt.geometry.lorentz import centroid, project
-from hyper_mt.geometry.manifold import Lorentz
+from hyper_mt.geometry.lorentz import centroid_at
+from hyper_mt.geometry.manifold import Hyperboloid
 
 
 def average_weights(
@@ -23,6 +23,6 @@ def average_weights(
 
 
 def _onto(manifold: geoopt.Manifold | None, mean: Tensor) -> Tensor:
-    if isinstance(manifold, Lorentz):
-        return project(centroid(mean))
+    if isinstance(manifold, Hyperboloid):
+        return centroid_at(mean, manifold.c)
     return mean if manifold is None else manifold.projx(mean)

@@ -11,19 +11,28 @@ With R the retraction, T the vector transport and grad the Riemannian gradient:
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import geoopt
 import torch
 from geoopt.optim.mixin import OptimMixin
-from torch import Tensor
-from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch import Tensor, nn
 
 from hyper_mt.geometry.manifold import manifold_of
 from hyper_mt.ops.dispatch import recheck_kernels
-from hyper_mt.ops.moves import carry_back, climb
 from hyper_mt.optim.adam import RiemannianAdam
+from hyper_mt.optim.ascent import Ascent, rewinding
+from hyper_mt.optim.gradients import (
+    NOT_FINITE,
+    add_gradients,
+    gradients_of,
+    moving_weights,
+    take_gradients,
+    total_norm,
+)
+from hyper_mt.optim.modules import keeping_buffers, when_replica_was_alone
+
+Closure = Callable[[], Any]
 
 
 class RiemannianSAM(torch.optim.Optimizer):
@@ -33,12 +42,18 @@ class RiemannianSAM(torch.optim.Optimizer):
     and either's `state_dict` holds everything.
 
     Args:
-        base_optimizer: our `RiemannianAdam`, or geoopt's `RiemannianAdam` or `RiemannianSGD`.
+        base_optimizer: our `RiemannianAdam`, one of geoopt's or, without points, one of torch's.
         rho: how far to ascend. 0 gives the base optimizer, in one pass.
         normalize: ascend by ρ·g/‖g‖, with one Riemannian norm over all parameters, in place
             of the paper's ρ·g, which depends on the scale of the loss.
-        max_grad_norm: if given, `step` clips the second gradient to this Euclidean norm.
+        max_grad_norm: if given, the second gradient is clipped to this Euclidean norm.
+        model: if given, the second pass leaves its buffers, such as batch-norm statistics, alone.
     """
+
+    # So a GradScaler sets `grad_scale` and `found_inf` on this, and leaves the gradients scaled.
+    _step_supports_amp_scaling = True
+    # A loop that checks the gradients itself may turn this off. On a GPU, a check is a wait.
+    checks_gradients = True
 
     def __init__(
         self,
@@ -46,10 +61,11 @@ class RiemannianSAM(torch.optim.Optimizer):
         rho: float = 0.05,
         normalize: bool = False,
         max_grad_norm: float | None = None,
+        model: nn.Module | None = None,
     ) -> None:
         if not 0 <= rho < math.inf:
             raise ValueError(f"rho must be 0 or more, not {rho}")
-        self.base_optimizer = base_optimizer
+        self.base_optimizer, self.model = base_optimizer, model
         self.rho, self.normalize, self.max_grad_norm = rho, normalize, max_grad_norm
         super().__init__(base_optimizer.param_groups, base_optimizer.defaults)
         is_riemannian = isinstance(base_optimizer, RiemannianAdam | OptimMixin)
@@ -58,111 +74,157 @@ class RiemannianSAM(torch.optim.Optimizer):
                 f"{type(base_optimizer).__name__} would move points off their manifold: "
                 "use RiemannianAdam or one of geoopt's optimizers"
             )
-        self._uphill: list[tuple[Tensor, Tensor]] = []
+        self._ascent: Ascent | None = None  # the one whose second gradient is in `.grad`
         self._share(base_optimizer)
         base_optimizer.register_load_state_dict_post_hook(self._share)
         recheck_kernels()
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(
+        self,
+        closure: Closure | Sequence[Closure] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> Any:
         """Take one step, and return the loss from before it.
 
-        The closure zeroes the gradients, computes the loss, calls backward and returns the loss.
+        A closure zeroes the gradients, computes the loss, calls backward and returns the loss.
         It is called twice, with the same torch random numbers. If it raises, or the gradient is
         not finite (a FloatingPointError), weights and state stay as they were.
+
+        Args:
+            closure: or a list of them, one for each shard of the batch. Each shard ascends alone,
+                and the step takes the mean of their gradients. After `backward`, none is needed.
+            weights: of the shards in that mean, such as their numbers of tokens.
         """
-        if closure is None:
+        scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        if found_inf is not None and found_inf.item():
+            self._ascent = None
+            return None
+        if closure is None and self._ascent is None:
             raise TypeError("RiemannianSAM.step needs a closure: it computes two gradients")
-        rewind = _random_state_restorer({p.device for p in self._parameters()})
-        with torch.enable_grad():
-            loss = closure()
-            if self.rho > 0:
-                with self.ascended():
-                    rewind()
-                    closure()
-        norm = get_total_norm([p.grad for p in self._parameters() if p.grad is not None])
-        if not norm.isfinite():
-            self._uphill = []
-            raise FloatingPointError("the gradient is NaN or infinite; no step was taken")
-        if self.max_grad_norm is not None:
-            clip_grads_with_norm_(self._parameters(), self.max_grad_norm, norm)
-        self.descend()
+        loss = None
+        if closure is not None:
+            if found_inf is not None and scale is None:
+                raise RuntimeError("leave out scaler.unscale_, and clip by max_grad_norm")
+            closures = [closure] if callable(closure) else list(closure)
+            # For a scaler, the loop has run the closure once already.
+            with keeping_buffers(None if scale is None else self.model):
+                loss = self._run(closures, weights, 1.0 if scale is None else scale.item())
+        if not self._descend(scale) and found_inf is None:
+            raise FloatingPointError(NOT_FINITE)
         return loss
 
+    def backward(self, closure: Closure, grad_scale: float = 1.0) -> Any:
+        """Lines 1 to 4: add Δ to the gradients, where `loss.backward()` would add g.
+
+        The closure must not zero them. `grad_scale` is what it multiplies the loss by.
+        """
+        return self._two_passes(closure, grad_scale, take_gradients(self._parameters()), True)
+
     @contextlib.contextmanager
-    def ascended(self) -> Iterator[None]:
+    def ascended(self, grad_scale: float = 1.0) -> Iterator[None]:
         """Lines 1 and 2: the weights are w_adv inside the block, and a saved copy of w after it.
 
         Enter with the first gradient in `.grad`, which is cleared, and compute the second inside.
         """
-        moving = [p for p in self._parameters() if p.grad is not None]
-        if not moving:
-            raise RuntimeError("no parameter has a gradient: the closure must call backward()")
-        with torch.no_grad():
-            saved = torch._foreach_mul(moving, 1.0)  # a copy of each, in one call
-        try:
-            self._ascend(moving)
-            self.zero_grad()
+        with self._uphill(grad_scale):
             yield
-        except BaseException:
-            self._uphill = []
-            raise
-        finally:
-            with torch.no_grad():
-                torch._foreach_copy_(moving, saved)
 
-    @torch.no_grad()
     def descend(self) -> None:
         """Lines 4 and 5. Scale or clip the second gradient before this call."""
-        for points, uphill in self._uphill:
-            if points.grad is not None:
-                points.grad = carry_back(points.detach(), manifold_of(points), points.grad, uphill)
-        self._uphill = []
-        self.base_optimizer.step()
+        self._ascent = self._ascent or Ascent({}, 0, False)
+        self.step()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.base_optimizer.load_state_dict(state_dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.base_optimizer, self.rho, self.normalize, self.max_grad_norm)
+        settings = self.rho, self.normalize, self.max_grad_norm, self.model
+        return type(self), (self.base_optimizer, *settings)
 
-    @torch.no_grad()
-    def _ascend(self, parameters: list[Any]) -> None:
-        flat = [p for p in parameters if manifold_of(p) is None]
-        curved = [(p, manifold) for p in parameters if (manifold := manifold_of(p))]
-        rho = parameters[0].new_full((), self.rho)
-        if self.normalize:
-            squares = sum(_squared_norm(manifold, p.detach(), p.grad) for p, manifold in curved)
-            norm = (squares + get_total_norm([p.grad for p in flat]).square()).sqrt()
-            rho = torch.where(norm == 0, 0.0, rho / norm)
-        if flat:
-            torch._foreach_add_(flat, torch._foreach_mul([p.grad for p in flat], rho))
-        self._uphill = []
-        for points, manifold in curved:
-            uphill = climb(points.detach(), manifold, points.grad, rho)
-            self._uphill.append((points, uphill))
-            points.copy_(uphill)
+    def _run(self, closures: list[Closure], weights: Sequence[float] | None, scale: float) -> Any:
+        weights = [1.0] * len(closures) if weights is None else [*map(float, weights)]
+        if len(weights) != len(closures) or not (min(weights, default=0) >= 0 < sum(weights)):
+            raise ValueError("give one or more closures, and a weight of 0 or more for each")
+        parameters = self._parameters()
+        if len(closures) == 1:
+            # A closure that accumulates, as Lightning's does, must find these in both calls.
+            earlier = {p: p.grad.clone() for p in parameters if self.rho and p.grad is not None}
+            return self._two_passes(closures[0], scale, earlier, False)
+        losses, total = [], dict[Tensor, Tensor]()
+        for closure, weight in zip(closures, weights, strict=True):
+            self.zero_grad()
+            loss, share = self.backward(closure, scale), weight / sum(weights)
+            torch._foreach_mul_(gradients_of(parameters), share)
+            add_gradients(total)
+            total = take_gradients(parameters)
+            if loss is not None:
+                losses.append(share * (loss.detach() if isinstance(loss, Tensor) else loss))
+        add_gradients(total)
+        return sum(losses) if losses else None
+
+    @torch.enable_grad()
+    def _two_passes(
+        self, closure: Closure, scale: float, earlier: dict[Tensor, Tensor], are_final: bool
+    ) -> Any:
+        """The second starts from the `earlier` gradients. If those are final, so is its own."""
+        if self.rho == 0:
+            add_gradients(earlier)
+            loss, self._ascent = closure(), Ascent({}, 0, False)
+            return loss
+        with rewinding(self._parameters()):
+            loss = closure()
+        with self._uphill(scale) as ascent:
+            add_gradients(earlier)
+            if earlier and are_final:
+                ascent.carry_back_on_arrival()
+            closure()
+        if are_final:
+            ascent.carry_back()
+        return loss
+
+    @contextlib.contextmanager
+    def _uphill(self, scale: float) -> Iterator[Ascent]:
+        gradients, self._ascent = take_gradients(self._parameters()), None
+        if not gradients:
+            raise RuntimeError("no parameter has a gradient: the closure must call backward()")
+        # After an overflow the second pass still runs, at w, since other replicas wait for it.
+        overflowed = {}
+        if self.checks_gradients and not total_norm(gradients.values()).isfinite():
+            overflowed, gradients = gradients, {}
+        ascent = Ascent(gradients, self.rho if self.normalize else self.rho / scale, self.normalize)
+        del gradients
+        with (
+            ascent,
+            keeping_buffers(self.model),
+            when_replica_was_alone(ascent.carry_back_on_arrival),
+        ):
+            yield ascent
+        add_gradients(overflowed)
+        self._ascent = ascent
+
+    def _descend(self, scale: Tensor | None) -> bool:
+        """False, with no step taken, if the gradient is not finite."""
+        ascent, self._ascent = self._ascent, None
+        assert ascent is not None
+        with moving_weights():
+            gradients = gradients_of(self._parameters())
+            if scale is not None:
+                torch._foreach_div_(gradients, scale.item())
+            if self.checks_gradients or self.max_grad_norm is not None:
+                norm = total_norm(gradients)
+                if self.checks_gradients and not norm.isfinite():
+                    return False
+                if self.max_grad_norm is not None:
+                    nn.utils.clip_grads_with_norm_(self._parameters(), self.max_grad_norm, norm)
+            ascent.carry_back()
+            if isinstance(self.base_optimizer, RiemannianAdam):
+                self.base_optimizer.step(check=False)
+            else:
+                self.base_optimizer.step()
+        return True
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _share(self, base_optimizer: torch.optim.Optimizer) -> None:
         self.param_groups, self.state = base_optimizer.param_groups, base_optimizer.state
-
-
-def _squared_norm(manifold: geoopt.Manifold, points: Tensor, gradient: Tensor) -> Tensor:
-    """‖g‖², as the loss's derivative along its Riemannian gradient g."""
-    squares: Tensor = gradient * manifold.egrad2rgrad(points, gradient.clone())
-    return squares.sum().clamp_min(0)
-
-
-def _random_state_restorer(devices: set[torch.device]) -> Callable[[], None]:
-    """A function that puts torch's generators back to where they are now."""
-    cpu_state = torch.get_rng_state()
-    states = {d: torch.get_device_module(d).get_rng_state(d) for d in devices if d.type != "cpu"}
-
-    def restore() -> None:
-        torch.set_rng_state(cpu_state)
-        for device, state in states.items():
-            torch.get_device_module(device).set_rng_state(state, device)
-
-    return restore

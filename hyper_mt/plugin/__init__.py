@@ -7,8 +7,8 @@ import logging
 logging.getLogger("numba").setLevel(logging.INFO)
 logging.root.addHandler(_placeholder := logging.NullHandler())
 try:
-    from hyper_mt.plugin import criterion, model, optimizer, patches, schedule
+    from hyper_mt.plugin import criterion, language_model, model, optimizer, patches, schedule
 finally:
     logging.root.removeHandler(_placeholder)
 
-__all__ = ["criterion", "model", "optimizer", "patches", "schedule"]
+__all__ = ["criterion", "language_model", "model", "optimizer", "patches", "schedule"]

@@ -32,36 +32,32 @@ class Abilities:
 
 
 def examine(model: Any) -> Abilities:
-    with _on_trial(model) as (source, previous):
-        batches = [
-            PackedBatch(tokens != model.decoder.dictionary.pad()) for tokens in (source, previous)
-        ]
+    with on_trial(model) as tokens:
+        batches = [PackedBatch(side != model.decoder.dictionary.pad()) for side in tokens]
 
         def packed() -> Any:
-            rows = (
-                PackedTokens(b.pack(t), b) for b, t in zip(batches, (source, previous), strict=True)
-            )
+            rows = (PackedTokens(b.pack(t), b) for b, t in zip(batches, tokens, strict=True))
             return _logits(model, *rows)
 
         with use_kernels(False):
-            expected = _logits(model, source, previous)
-            packs = _holds(lambda: _is_close(packed(), batches[1].pack(expected)))
-            defers = _holds(lambda: _is_plain_softmax(model, expected))
+            expected = _logits(model, *tokens)
+            packs = holds(lambda: _is_close(packed(), batches[-1].pack(expected)))
+            defers = holds(lambda: _is_plain_softmax(model, expected))
         for batch in batches:
             batch.was_padded = False
         for is_training in False, True:
             model.train(is_training)
-            packs = packs and _holds(lambda: packed() is not None)
+            packs = packs and holds(lambda: packed() is not None)
             with use_kernels(False), deferring_logits():
-                defers = defers and _holds(
-                    lambda: isinstance(_logits(model, source, previous), DeferredLogits)
+                defers = defers and holds(
+                    lambda: isinstance(_logits(model, *tokens), DeferredLogits)
                 )
         return Abilities(packs, defers, any(batch.was_padded for batch in batches))
 
 
 def decodes_stepwise(model: Any) -> bool:
     """Whether its encoder, and then its decoder with a cache, give what the whole model does."""
-    with _on_trial(model) as (source, previous), use_kernels(False):
+    with on_trial(model) as (source, previous), use_kernels(False):
         previous = previous[:1].expand_as(previous)  # a hypothesis has no padding
 
         def stepwise() -> Tensor:
@@ -75,7 +71,7 @@ def decodes_stepwise(model: Any) -> bool:
             )
             return torch.cat([decoder.output(points) for points in steps], 1)
 
-        agrees = _holds(lambda: _is_close(stepwise(), _logits(model, source, previous)))
+        agrees = holds(lambda: _is_close(stepwise(), _logits(model, source, previous)))
     if not agrees:
         logger.warning("the model gives other logits step by step, so each step runs all of it")
     return agrees
@@ -83,7 +79,7 @@ def decodes_stepwise(model: Any) -> bool:
 
 def can_be_captured(model: Any) -> bool:
     """A CUDA graph repeats its kernels, so Python must take no decision that could change."""
-    with _on_trial(model) as batch, use_kernels(False):
+    with on_trial(model) as batch, use_kernels(False):
         batches = [PackedBatch(tokens != model.decoder.dictionary.pad()) for tokens in batch]
         rows = [PackedTokens(b.pack(tokens), b) for b, tokens in zip(batches, batch, strict=True)]
         before = _python_random_state()
@@ -113,16 +109,17 @@ class _HostWatch(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def _on_trial(model: Any) -> Iterator[list[Tensor]]:
-    """Gives a padded source and target. Weights are shaken, as a new block may start as none."""
+def on_trial(model: Any) -> Iterator[list[Tensor]]:
+    """Gives padded tokens for each side. Weights are shaken, as a new block may start as none."""
     weights = {name: weight.clone() for name, weight in model.state_dict().items()}
     modes, abilities = {module: module.training for module in model.modules()}, model.abilities
     device, generator = next(model.parameters()).device, torch.Generator().manual_seed(0)
-    sides, batch = (model.encoder, model.decoder), []
-    for side, lengths in zip(sides, ((7, 3, 5), (6, 2, 4)), strict=True):
+    batch = []
+    for side in model.sides:
+        lengths = (6, 2, 4) if side is model.decoder else (7, 3, 5)
         tokens = sample_tokens(len(side.dictionary), min(max(lengths), side.max_positions()), 3)
         is_token = torch.arange(tokens.shape[1]) < torch.tensor(lengths)[:, None]
-        is_token = is_token.flip(1) if side is model.encoder else is_token
+        is_token = is_token if side is model.decoder else is_token.flip(1)
         batch.append(tokens.masked_fill(~is_token, side.dictionary.pad()).to(device))
     with torch.no_grad(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         try:
@@ -142,7 +139,9 @@ def _on_trial(model: Any) -> Iterator[list[Tensor]]:
             model.abilities = abilities
 
 
-def _logits(model: Any, source: Any, previous: Any) -> Any:
+def _logits(model: Any, source: Any, previous: Any = None) -> Any:
+    if previous is None:
+        return model(source)[0]
     lengths = (
         (source != model.encoder.dictionary.pad()).sum(1) if isinstance(source, Tensor) else None
     )
@@ -157,7 +156,7 @@ def _is_plain_softmax(model: Any, logits: Tensor) -> bool:
     )
 
 
-def _holds(test: Callable[[], bool]) -> bool:
+def holds(test: Callable[[], bool]) -> bool:
     try:
         return test()
     except Exception:  # the model was not written for this shortcut

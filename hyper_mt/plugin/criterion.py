@@ -10,7 +10,7 @@ from omegaconf import II
 from torch import Tensor, nn
 
 from hyper_mt.ops.loss import DeferredLogits, deferring_logits, linear_cross_entropy, smoothed_loss
-from hyper_mt.plugin.model import HyperTransformer
+from hyper_mt.plugin.adapter import HyperModel
 from hyper_mt.support.settings import setting
 
 FUSED_CRITERION = "fused_label_smoothed_cross_entropy"
@@ -27,8 +27,8 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
     """Logs as the stock criterion does."""
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
-        if isinstance(own := unwrapped(model), HyperTransformer):
-            with deferring_logits(own.abilities.defers):
+        if isinstance(own := unwrapped(model), HyperModel):
+            with deferring_logits(own.abilities.defers), own.autocast():
                 return super().forward(model, sample)
         return super().forward(
             model, {**sample, "net_input": {**sample["net_input"], "features_only": True}}
@@ -37,7 +37,7 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
     def compute_loss(
         self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, ...]:
-        if not isinstance(unwrapped(model), HyperTransformer):
+        if not isinstance(unwrapped(model), HyperModel):
             weight = model.decoder.output_projection.weight
             net_output = [DeferredLogits(net_output[0], weight, weight.new_zeros(len(weight)))]
         loss, nll = losses(model, net_output, sample, self.padding_idx, self.eps)

@@ -18,6 +18,7 @@ from hyper_mt.data.dictionary import PAD, SPECIAL_IDS, Dictionary
 from hyper_mt.data.pool import chunks
 from hyper_mt.decoding.fast_search import length_limit
 from hyper_mt.errors import UserError
+from hyper_mt.plugin.adapter import HyperModel
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.runs.checkpoint import Checkpoint, refuse_unknown
 from hyper_mt.transformer.model import Transformer
@@ -68,7 +69,7 @@ class FairseqModel(nn.Module):
 def check_model_settings(settings: Any, where: object) -> None:
     """fairseq would drop those that it does not know, and build another model."""
     kind = ARCH_MODEL_REGISTRY.get(settings.get("_name")) if isinstance(settings, Mapping) else None
-    if kind is not None and issubclass(kind, HyperTransformer):
+    if kind is not None and issubclass(kind, HyperModel):
         refuse_unknown(
             settings, {field.name for field in dataclasses.fields(kind.config_class())}, where
         )

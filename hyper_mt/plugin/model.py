@@ -5,45 +5,39 @@ This is only an adapter. To change the model, change `hyper_mt.transformer`, or 
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, Self
 
-import torch
-from fairseq.dataclass import ChoiceEnum, FairseqDataclass
-from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models import (
     FairseqEncoder,
     FairseqEncoderDecoderModel,
     FairseqIncrementalDecoder,
     register_model,
 )
-from omegaconf import II, DictConfig
+from omegaconf import II
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from hyper_mt.errors import UserError
+from hyper_mt.nn.watching import cross_attention_of
 from hyper_mt.ops.layout import PackedBatch, PackedTokens
 from hyper_mt.ops.loss import DeferredLogits, deferring_logits, word_logits
-from hyper_mt.plugin.abilities import Abilities, decodes_stepwise
+from hyper_mt.plugin.abilities import decodes_stepwise
+from hyper_mt.plugin.adapter import AdapterConfig, HyperModel, reorder_cache
 from hyper_mt.runs.weights import as_in_network, as_stored
 from hyper_mt.support.settings import setting
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import UNSHAREABLE, Encoded, Tokens, Transformer
 
-Precision: Any = ChoiceEnum(["fp32", "bf16"])
-
 
 @dataclass
-class HyperTransformerConfig(TransformerConfig, FairseqDataclass):
-    precision: Precision = setting(
-        "fp32", "of the layers' matrix products in training; weights and geometry are always fp32"
-    )
+class HyperTransformerConfig(TransformerConfig, AdapterConfig):
     no_cuda_graphs: bool = setting(False, "on a GPU, run batch by batch and kernel by kernel")
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
 
 
 @register_model("hyper_transformer", dataclass=HyperTransformerConfig)
-class HyperTransformer(FairseqEncoderDecoderModel):
+class HyperTransformer(HyperModel, FairseqEncoderDecoderModel):
     """HyboNet (Chen et al., 2022). A subclass may name another `network_class`."""
 
     network_class: type[Transformer] = Transformer
@@ -53,24 +47,12 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     ) -> None:
         super().__init__(_Encoder(self, source_dictionary), _Decoder(self, target_dictionary))
         self.network = network
-        # Until the trainer has examined it, the network is taken to have none.
-        self.abilities = Abilities()
         self.register_state_dict_post_hook(_rename_for_storing)
         self.register_load_state_dict_pre_hook(_rename_for_loading)
 
     @classmethod
-    def config_class(cls) -> type[HyperTransformerConfig]:
-        """The nearest that was registered: a subclass need not repeat its parent's."""
-        return next(filter(None, (vars(base).get("__dataclass") for base in cls.__mro__)))
-
-    @classmethod
-    def add_args(cls, parser: Any) -> None:
-        gen_parser_from_dataclass(parser, cls.config_class()(), delete_default=True)
-
-    @classmethod
     def build_model(cls, cfg: Any, task: Any) -> Self:
-        settings: Any = cfg if isinstance(cfg, DictConfig) else vars(cfg)
-        config = cls.config_class().from_settings(settings)
+        config = cls.config_of(cfg)
         source, target = task.source_dictionary, task.target_dictionary
         if config.share_all_embeddings and source != target:
             raise UserError(UNSHAREABLE)
@@ -81,7 +63,7 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def forward(
         self, src_tokens: Tokens, src_lengths: Tensor | None, prev_output_tokens: Tokens
     ) -> tuple[Any, None]:
-        with self._autocast():
+        with self.autocast():
             if (
                 self.abilities.packs
                 and isinstance(src_tokens, Tensor)
@@ -95,11 +77,14 @@ class HyperTransformer(FairseqEncoderDecoderModel):
     def decodes_stepwise(self) -> bool:
         return decodes_stepwise(self)
 
-    def half(self) -> NoReturn:
-        raise UserError(
-            "--fp16 and --bf16 would round the points off the manifold: leave them out "
-            "(in training, use --precision bf16)"
-        )
+    @property
+    def sides(self) -> tuple[Any, ...]:
+        return self.encoder, self.decoder
+
+    def make_generation_fast_(self, **options: Any) -> None:
+        _ = self.decodes_stepwise  # a trial with dropout would fail
+        self.decoder.gives_attention = bool(options.get("need_attn"))
+        super().make_generation_fast_(**options)
 
     def _without_padding(self, source: Tensor, previous: Tensor) -> Any:
         sources, targets = (
@@ -115,13 +100,6 @@ class HyperTransformer(FairseqEncoderDecoderModel):
         if isinstance(logits, DeferredLogits):
             return word_logits(targets.unpack(logits.x), logits.weight, logits.bias)
         return targets.unpack(logits)
-
-    def _autocast(self) -> torch.autocast:
-        """`--precision`. Validation and decoding are always fp32."""
-        is_reduced = self.training and str(getattr(self.network.config, "precision", "")) == "bf16"
-        return torch.autocast(
-            next(self.parameters()).device.type, torch.bfloat16, enabled=is_reduced
-        )
 
 
 class _Source(NamedTuple):
@@ -153,26 +131,32 @@ class _Encoder(_Side, FairseqEncoder):
 
 
 class _Decoder(_Side, FairseqIncrementalDecoder):
+    gives_attention = False
+
     def forward(
         self,
         prev_output_tokens: Tensor,
         encoder_out: _Source,
         incremental_state: dict[Any, Tensor] | None = None,
-    ) -> tuple[Tensor, None]:
+    ) -> tuple[Tensor, Any]:
+        if not self.gives_attention:
+            return self._logits(prev_output_tokens, encoder_out, incremental_state), None
         model: Any = self.model
-        if encoder_out.encoded is None:
-            lengths = (encoder_out.tokens != model.encoder.dictionary.pad()).sum(1)
-            return model(encoder_out.tokens, lengths, prev_output_tokens)[0], None
-        decoder = model.network.decoder
-        return decoder.output(
-            decoder(prev_output_tokens, encoder_out.encoded, incremental_state)
-        ), None
+        with cross_attention_of(model.network) as layers:
+            logits = self._logits(prev_output_tokens, encoder_out, incremental_state)
+        # As in fairseq's own Transformer: the last layer's, averaged over its heads.
+        return logits, {"attn": [layers[-1].mean(1)]}
 
-    def reorder_incremental_state(
-        self, incremental_state: dict[Any, Tensor], new_order: Tensor
-    ) -> None:
-        for entry, kept in incremental_state.items():
-            incremental_state[entry] = kept.index_select(0, new_order)
+    def _logits(self, previous: Tensor, source: _Source, cache: dict[Any, Tensor] | None) -> Tensor:
+        model: Any = self.model
+        if source.encoded is None:
+            lengths = (source.tokens != model.encoder.dictionary.pad()).sum(1)
+            return model(source.tokens, lengths, previous)[0]
+        decoder = model.network.decoder
+        return decoder.output(decoder(previous, source.encoded, cache))
+
+    def reorder_incremental_state(self, incremental_state: Any, new_order: Tensor) -> None:
+        reorder_cache(incremental_state, new_order)
 
     def max_positions(self) -> int:
         model: Any = self.model

@@ -12,23 +12,26 @@ from dataclasses import dataclass
 from typing import Any, Optional
 
 import torch
-from fairseq.dataclass import FairseqDataclass
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.logging import metrics
 from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
 from hyper_mt.errors import UserError
 from hyper_mt.geometry import lorentz
-from hyper_mt.geometry.manifold import Lorentz, manifold_of
+from hyper_mt.geometry.manifold import Hyperboloid, manifold_of
 from hyper_mt.ops.cuda.capture import capturable
 from hyper_mt.optim.adam import RiemannianAdam
+from hyper_mt.optim.muon import muon_groups
 from hyper_mt.optim.sam import RiemannianSAM
 from hyper_mt.support.settings import setting
 
 # docs/results.md has the sweeps behind these.
-PLAIN_RHO, NORMALIZED_RHO = 0.003, 0.05
+PLAIN_RHO, NORMALIZED_RHO, SHARDED_RHO = 0.003, 0.05, 0.2
+
+MatrixOptimizer: Any = ChoiceEnum(["adam", "muon"])
 
 
 @dataclass
@@ -37,16 +40,22 @@ class RiemannianAdamConfig(FairseqDataclass):
     adam_eps: float = setting(1e-8, "Adam's epsilon")
     weight_decay: float = setting(0.0, "decoupled weight decay, on Euclidean parameters")
     point_lr_scale: float = setting(1.0, "multiplies the points' learning rate; 1 is the paper's")
+    matrix_optimizer: MatrixOptimizer = setting("adam", "what moves the linear layers' weights")
     lr: list[float] = II("optimization.lr")
 
 
 @dataclass
 class RiemannianSAMConfig(RiemannianAdamConfig):
     rho: Optional[float] = setting(  # noqa: UP045
-        None, f"how far to ascend (default: {PLAIN_RHO}, or {NORMALIZED_RHO} if normalised)"
+        None,
+        f"how far to ascend (default: {PLAIN_RHO}; {NORMALIZED_RHO} if normalised; "
+        f"{SHARDED_RHO} by shards)",
     )
     rsam_normalize: bool = setting(False, "ascend by rho·g/|g| in place of rho·g")
     rsam_ascent_fraction: float = setting(1.0, "find the ascent on this part of each batch")
+    rsam_shard_tokens: int = setting(
+        0, "each shard of about this many tokens ascends alone, normalised"
+    )
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
@@ -60,7 +69,15 @@ class FairseqRiemannianAdam(FairseqOptimizer):
             raise UserError("write --adam-betas as two numbers, such as '(0.9, 0.998)'") from error
         except ValueError as error:
             raise UserError(f"bad optimizer flag: {error}") from error
-        self.tables = [p for p in self.params if isinstance(manifold_of(p), Lorentz)]
+        self.tables = [p for p in self.params if isinstance(manifold_of(p), Hyperboloid)]
+
+    def find_matrices(self, model: nn.Module) -> None:
+        """fairseq hands an optimizer the parameters alone, so the trainer calls this."""
+        if str(self.cfg.matrix_optimizer) == "muon":
+            (everything,), (_, matrices) = self.param_groups, muon_groups(model)
+            moved = set(matrices["params"])
+            everything["params"] = [p for p in everything["params"] if p not in moved]
+            self.optimizer.add_param_group({**everything, **matrices})
 
     @property
     def optimizer_config(self) -> dict[str, Any]:
@@ -97,12 +114,12 @@ class FairseqRiemannianAdam(FairseqOptimizer):
     def step(self, closure: None = None) -> None:
         self._descend()
         if self.tables:
-            radius, drift = _extremes([table.detach() for table in self.tables])
+            radius, drift = _extremes([(p.detach(), manifold_of(p).c) for p in self.tables])
             metrics.log_scalar("radius", radius, weight=0, priority=410, round=3)
             metrics.log_scalar("off_manifold", drift, weight=0, priority=420, round=8)
 
     def _descend(self) -> None:
-        self.optimizer.step()
+        self.optimizer.step(check=False)  # `clip_grad_norm` has
 
     def _gradients(self) -> list[Tensor]:
         return [p.grad for p in self.params if p.grad is not None]
@@ -112,16 +129,29 @@ class FairseqRiemannianAdam(FairseqOptimizer):
 class FairseqRiemannianSAM(FairseqRiemannianAdam):
     def __init__(self, cfg: RiemannianSAMConfig, params: Iterable[Tensor]) -> None:
         super().__init__(cfg, params)
-        rho = cfg.rho
+        rho, self.has_shards = cfg.rho, cfg.rsam_shard_tokens > 0
         if rho is None:
-            rho = NORMALIZED_RHO if cfg.rsam_normalize else PLAIN_RHO
+            rho = (
+                SHARDED_RHO
+                if self.has_shards
+                else NORMALIZED_RHO
+                if cfg.rsam_normalize
+                else PLAIN_RHO
+            )
         if not 0 <= rho < math.inf:
             raise UserError(f"--rho must be 0 or more, not {rho}")
         if not 0 < cfg.rsam_ascent_fraction <= 1:
             raise UserError("--rsam-ascent-fraction must be above 0 and at most 1")
-        self.sam = RiemannianSAM(self.optimizer, rho, cfg.rsam_normalize)
+        if cfg.rsam_shard_tokens < 0:
+            raise UserError("--rsam-shard-tokens must be 1 or more, or 0 for no shards")
+        if self.has_shards and cfg.rsam_ascent_fraction < 1:
+            raise UserError("give --rsam-shard-tokens or --rsam-ascent-fraction, not both")
+        self.has_shards = self.has_shards and rho > 0
+        self.sam = RiemannianSAM(self.optimizer, rho, cfg.rsam_normalize or self.has_shards)
+        self.sam.checks_gradients = False  # `clip_grad_norm` does
         # Set by the trainer for each update: computes that update's gradient again, summed over
         # its batches and averaged over workers, and returns the loss in the same scale.
+        # Shards have had their second passes by then, so it only returns their loss.
         self.replay: Callable[[], Tensor] | None = None
         self._ready = False
 
@@ -137,9 +167,12 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
         if replay is None:
             return
         if self.sam.rho > 0:
-            with self.sam.ascended():
+            if self.has_shards:
                 loss = replay()
-            super().multiply_grads(c)
+            else:
+                with self.sam.ascended():
+                    loss = replay()
+                super().multiply_grads(c)
             # In bits and weighted by tokens, like fairseq's own `loss`.
             metrics.log_scalar(
                 "sam_loss", loss * c / math.log(2), weight=1 / c, priority=11, round=3
@@ -157,10 +190,12 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
 
 
 @capturable
-def _extremes(tables: list[Tensor]) -> Tensor:
+def _extremes(tables: list[tuple[Tensor, float]]) -> Tensor:
     """The largest radius, and the largest distance off the manifold."""
     measures = lorentz.radius, lorentz.drift
-    return torch.stack([torch.cat([*map(measure, tables)]).max() for measure in measures])
+    return torch.stack(
+        [torch.cat([measure(*table) for table in tables]).max() for measure in measures]
+    )
 
 
 def _gap(meters: Any) -> float:

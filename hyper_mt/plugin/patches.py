@@ -33,6 +33,8 @@ from hyper_mt.support.files import copy_file
 
 Stock = Callable[..., Any]
 
+BASE_MODELS = "hyper_transformer", "hyper_lm"
+
 # Without this, no fairseq checkpoint loads under torch's `weights_only` default.
 allow_fairseq_checkpoints()
 
@@ -91,7 +93,7 @@ def _refuse_another_model(stock: Stock, path: str, *args: Any, **kwargs: Any) ->
     if isinstance(model := (state.get("cfg") or {}).get("model"), Mapping):
         check_model_settings(model, path)
         # The trainer, which loads on all ranks, may fine-tune such weights without their plugin.
-        if model.get("_name") == "hyper_transformer" and not kwargs.get("load_on_all_ranks"):
+        if model.get("_name") in BASE_MODELS and not kwargs.get("load_on_all_ranks"):
             check_user_dir(state, path)
     return state
 

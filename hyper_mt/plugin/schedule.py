@@ -15,7 +15,7 @@ from hyper_mt.support.settings import setting
 class NoamConfig(FairseqDataclass):
     warmup_updates: int = setting(8000, "the update at which the learning rate peaks")
     lr: list[float] = II("optimization.lr")
-    encoder_embed_dim: int = II("model.encoder_embed_dim")
+    encoder_embed_dim: int = II("oc.select:model.encoder_embed_dim,${model.decoder_embed_dim}")
 
 
 @register_lr_scheduler("noam", dataclass=NoamConfig)

@@ -4,23 +4,29 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hyper_mt.nn import CrossAttention, FeedForward, SelfAttention
+from hyper_mt.nn import CrossAttention, FeedForward, LorentzEmbedding, SelfAttention
 from hyper_mt.nn.attention import Cache
 from hyper_mt.ops.layout import Mask
-from hyper_mt.transformer.config import TransformerConfig
+from hyper_mt.transformer.config import BlockConfig, Shape, TransformerConfig
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, config: TransformerConfig) -> None:
+    """With a shape of its own, and causal, it is a language model's layer too."""
+
+    def __init__(self, config: Any, shape: Shape | None = None, causal: bool = False) -> None:
         super().__init__()
-        shape, linear = config.encoder, config.linear_options
+        shape, linear, attention = (
+            shape or config.encoder,
+            config.linear_options,
+            _attention_options(config),
+        )
         self.self_attention = SelfAttention(
-            shape.dim, shape.heads, rotary=config.rotary_positions, **_attention_options(config)
+            shape.dim, shape.heads, causal=causal, rotary=config.rotary_positions, **attention
         )
         self.feed_forward = FeedForward(shape.dim, shape.ffn_dim, config.dropout, **linear)
 
-    def forward(self, x: Tensor, mask: Mask) -> Tensor:
-        x = self.self_attention(x, mask)
+    def forward(self, x: Tensor, mask: Mask, cache: Cache | None = None) -> Tensor:
+        x = self.self_attention(x, mask, cache)
         return self.feed_forward(x)
 
 
@@ -44,6 +50,15 @@ class DecoderLayer(nn.Module):
         return self.feed_forward(x)
 
 
-def _attention_options(config: TransformerConfig) -> dict[str, Any]:
+def embedding(config: BlockConfig, vocab_size: int, dim: int, length: int) -> LorentzEmbedding:
+    options = {
+        "max_radius": config.max_radius,
+        "curvature": config.curvature,
+        **config.linear_options,
+    }
+    return LorentzEmbedding(vocab_size, dim, length, config.embed_dropout, **options)
+
+
+def _attention_options(config: BlockConfig) -> dict[str, Any]:
     rates = {"dropout": config.dropout, "attention_dropout": config.attention_dropout}
-    return {**rates, **config.linear_options}
+    return {**rates, "curvature": config.curvature, **config.linear_options}

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from hyper_mt.errors import UserError
-from hyper_mt.nn import LorentzEmbedding, LorentzOutput
+from hyper_mt.nn import LorentzOutput
 from hyper_mt.nn.attention import Cache
 from hyper_mt.ops.layout import Mask, PackedTokens
 from hyper_mt.transformer.config import TransformerConfig
-from hyper_mt.transformer.layers import DecoderLayer, EncoderLayer
+from hyper_mt.transformer.layers import DecoderLayer, EncoderLayer, embedding
 
 UNSHAREABLE = (
     "--share-all-embeddings needs one vocabulary for both languages: "
@@ -32,11 +32,11 @@ class Encoder(nn.Module):
     def __init__(self, config: TransformerConfig, vocab_size: int, pad: int = 1) -> None:
         super().__init__()
         self.pad = pad
-        self.embed = _embedding(config, vocab_size, config.encoder.dim, config.max_source_positions)
+        self.embed = embedding(config, vocab_size, config.encoder.dim, config.max_source_positions)
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
 
     def forward(self, tokens: Tokens) -> Encoded:
-        tokens, mask = _with_mask(tokens, self.pad)
+        tokens, mask = with_mask(tokens, self.pad)
         x = self.embed(tokens, mask)
         for layer in self.layers:
             x = layer(x, mask)
@@ -47,7 +47,7 @@ class Decoder(nn.Module):
     def __init__(self, config: TransformerConfig, vocab_size: int, pad: int = 1) -> None:
         super().__init__()
         self.pad, dim = pad, config.decoder.dim
-        self.embed = _embedding(config, vocab_size, dim, config.max_target_positions)
+        self.embed = embedding(config, vocab_size, dim, config.max_target_positions)
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.output = LorentzOutput(vocab_size, dim, points=copy.deepcopy(self.embed.points))
 
@@ -57,7 +57,7 @@ class Decoder(nn.Module):
         With a cache, which starts as an empty dict, call once per position with the whole
         prefix. Only the last position is computed and returned.
         """
-        tokens, mask = _with_mask(tokens, self.pad)
+        tokens, mask = with_mask(tokens, self.pad)
         x = self.embed(tokens if cache is None else tokens[:, -1:], mask)
         for layer in self.layers:
             x = layer(x, mask, source.points, source.mask, cache)
@@ -87,14 +87,7 @@ class Transformer(nn.Module):
         return self.decoder.output(self.decoder(previous, self.encoder(source)))
 
 
-def _embedding(
-    config: TransformerConfig, vocab_size: int, dim: int, length: int
-) -> LorentzEmbedding:
-    options = {"max_radius": config.max_radius, **config.linear_options}
-    return LorentzEmbedding(vocab_size, dim, length, config.embed_dropout, **options)
-
-
-def _with_mask(tokens: Tokens, pad: int) -> tuple[Tensor, Mask]:
+def with_mask(tokens: Tokens, pad: int) -> tuple[Tensor, Mask]:
     return (
         (tokens.tokens, tokens.mask)
         if isinstance(tokens, PackedTokens)

@@ -2,7 +2,7 @@
 
 Queries are (rows, heads, head_dim), keys and values together (rows, 2, heads, head_dim).
 Weights are held as (keys, queries), so that the softmax runs down the rows with one query in each
-vector lane.
+vector lane. The scales are a stack: the rows fall evenly to its entries.
 """
 
 import math
@@ -11,10 +11,13 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax_narrow, transpose
+from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, Array, full, kernel, load, store
+from hyper_mt.ops.cpu.simd import LANES, Array, full, inline, kernel, load, store
 from hyper_mt.ops.cpu.threads import parallel, share
+
+# Row n is −∞ in its first n lanes: the queries for which a key comes later.
+_LATER = np.where(np.tri(LANES + 1, LANES, -1), -np.inf, 0).astype(np.float32)
 
 
 @register_jitable
@@ -23,22 +26,27 @@ def scratch_shape(queries: int, keys: int, head_dim: int) -> tuple[int, int, int
     return 3, max(keys, head_dim), -(-queries // LANES) * LANES
 
 
-@kernel
+@inline
 def _weigh(query: Array, key: Array, scale: float, causal: bool, scratch: Array) -> None:
-    """scratch[0] = softmax(scale·⟨q,k⟩), for one head of one sentence."""
-    weights, columns = (
-        scratch[0, : len(key), : len(query)],
-        scratch[2, : query.shape[1], : len(query)],
-    )
+    """scratch[0] = softmax(scale·⟨q,k⟩), for one head of one sentence.
+
+    The last query is repeated to fill its vector, as whole vectors are faster.
+    """
+    width = -(-len(query) // LANES) * LANES
+    weights, columns = scratch[0, : len(key), :width], scratch[2, : query.shape[1], :width]
     transpose(query, columns, scale)
-    for i in range(len(query)):
-        columns[0, i] = -columns[0, i]
+    for i in range(0, width, LANES):
+        store(columns, 0, i, load(columns, 0, i, LANES) * -1.0)
     multiply_narrow(key, columns, weights, False)
-    if causal:
-        for j in range(len(key)):
-            for i in range(j):
-                weights[j, i] = -np.inf
-    softmax_narrow(weights, scratch[1])
+    for i in range(0, width if causal else 0, LANES):
+        for j in range(i + 1, len(key)):
+            store(
+                weights,
+                j,
+                i,
+                load(weights, j, i, LANES) + load(_LATER, min(j - i, LANES), 0, LANES),
+            )
+    softmax(weights)
 
 
 @kernel
@@ -73,8 +81,9 @@ def _attend_backward(
 ) -> float:
     """Fill the gradients of query, key and value, and return that of the scale."""
     queries, keys = len(inputs[0]), len(inputs[1])
-    weights, d_scores = scratch[0, :keys, :queries], scratch[1, :keys, :queries]
-    columns = scratch[2, : inputs[0].shape[2], :queries]
+    width = -(-queries // LANES) * LANES
+    weights, d_scores = scratch[0, :keys, :width], scratch[1, :keys, :width]
+    columns = scratch[2, : inputs[0].shape[2], :width]
     d_scale = ZERO
     for head in range(inputs[0].shape[1]):
         query, key, value = inputs[0][:, head], inputs[1][:, 0, head], inputs[1][:, 1, head]
@@ -92,7 +101,7 @@ def _attend_backward(
             along = (space_dot(d_out, out, i) + d_out[i, 0] * out[i, 0]) * inverse_norms[i]
             d_time = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
             set_point(d_mean, i, d_time, d_out, inverse_norms[i], out, along)
-        multiply_narrow(weights, d_mean, d_value, False)
+        multiply_narrow(weights[:, :queries], d_mean, d_value, False)
         transpose(d_mean, columns, scale)
         multiply_narrow(value, columns, d_scores, False)
 
@@ -109,8 +118,8 @@ def _attend_backward(
                     load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - expected),
                 )
 
-        multiply_narrow(d_scores.T, key, d_query, False)
-        multiply_narrow(d_scores, query, d_key, False)
+        multiply_narrow(d_scores[:, :queries].T, key, d_query, False)
+        multiply_narrow(d_scores[:, :queries], query, d_key, False)
         for j in range(keys):
             d_key[j, 0] = -d_key[j, 0]
         for i in range(queries):
@@ -125,7 +134,7 @@ def forward(
     key_value: Array,
     query_starts: Array,
     key_starts: Array,
-    scale: float,
+    scales: Array,
     causal: bool,
     out: Array,
     inverse_norms: Array,
@@ -139,6 +148,7 @@ def forward(
                 slice(query_starts[n], query_starts[n + 1]),
                 slice(key_starts[n], key_starts[n + 1]),
             )
+            scale = scales[min(q.start * len(scales) // len(query), len(scales) - 1)]
             attend(query[q], key_value[k], scale, causal, out[q], inverse_norms[q], scratch[thread])
 
 
@@ -148,17 +158,17 @@ def backward(
     key_value: Array,
     query_starts: Array,
     key_starts: Array,
-    scale: float,
+    scales: Array,
     causal: bool,
     out: Array,
     inverse_norms: Array,
     d_out: Array,
     d_query: Array,
     d_key_value: Array,
-    d_scale: Array,
+    d_scales: Array,
     scratch: Array,
 ) -> None:
-    """`d_scale` gets one term for each sentence."""
+    """`d_scales` starts at zero, and has a row for each thread."""
     sentences, threads = len(query_starts) - 1, len(scratch)
     for thread in numba.prange(threads):
         first, last = share(sentences, np.int64(thread), threads)
@@ -169,6 +179,7 @@ def backward(
             )
             inputs, outputs = (query[q], key_value[k]), (out[q], d_out[q], inverse_norms[q])
             gradients = d_query[q], d_key_value[k]
-            d_scale[n] = _attend_backward(
-                inputs, scale, causal, outputs, gradients, scratch[thread]
+            entry = min(q.start * len(scales) // len(query), len(scales) - 1)
+            d_scales[thread, entry] += _attend_backward(
+                inputs, scales[entry], causal, outputs, gradients, scratch[thread]
             )

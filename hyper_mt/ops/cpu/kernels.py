@@ -1,10 +1,10 @@
 """The Numba kernels as functions of tensors, under their operations' names.
 
-Small arrays are NumPy's, which takes a fraction of torch's time for each call.
+Small arrays are NumPy's, which takes a fraction of torch's time for each call. The layers'
+kernels also take stacks of weights: see `ops/stacks.py`.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,23 @@ import torch
 from torch import Tensor
 
 from hyper_mt.ops.attention import on_packed_rows
-from hyper_mt.ops.cpu import attention, linear, link_prediction, normalizer, rotary
-from hyper_mt.ops.cpu.points import adam_step, carry_back, climb
-from hyper_mt.ops.cpu.simd import LANES, WIDE, Array
-from hyper_mt.ops.cpu.threads import arrays, use_torch_threads
+from hyper_mt.ops.cpu import (
+    attention,
+    curvature,
+    linear,
+    link_prediction,
+    normalizer,
+    orthogonal,
+    rotary,
+)
+from hyper_mt.ops.cpu.lanes import HAS_BF16
+from hyper_mt.ops.cpu.points import adam_step, carry_back, climb, squared_gradient_norms
+from hyper_mt.ops.cpu.simd import Array
+from hyper_mt.ops.cpu.threads import arrays, count_parts, use_torch_threads
 from hyper_mt.ops.dropout import Dropout
 from hyper_mt.ops.gradients import Differentiable
 from hyper_mt.ops.layout import Packed
+from hyper_mt.ops.orthogonal import of_norm_one
 from hyper_mt.ops.portable import loss_kernel
 from hyper_mt.ops.rotary import rotation_kernel
 
@@ -30,12 +40,15 @@ __all__ = [
     "climb",
     "linear_cross_entropy",
     "lorentz_linear",
+    "orthogonalize",
+    "recurve",
     "rotate",
     "score_candidates",
+    "squared_gradient_norms",
 ]
 
 _NO_ROWS, _NO_KEYS = np.empty((0, 0), np.float32), np.empty(0, np.int32)
-_NO_DROPOUT = linear.Dropout(np.int32(0), np.float32(1), _NO_KEYS, _NO_KEYS)
+_NO_DROPOUT = linear.Dropout(np.int32(0), np.float32(1), _NO_KEYS, _NO_KEYS[None])
 
 # From torch, whose memory is aligned for vectors.
 _empty = functools.partial(torch.empty, dtype=torch.float32, device="cpu")
@@ -44,6 +57,22 @@ _zeros = functools.partial(torch.zeros, dtype=torch.float32, device="cpu")
 
 def _rows(x: Tensor | None) -> Array:
     return _NO_ROWS if x is None else x.contiguous().numpy(force=True).reshape(-1, x.shape[-1])
+
+
+def _stack(matrix: Tensor) -> Array:
+    return _rows(matrix).reshape(-1, *matrix.shape[-2:])
+
+
+def _sum_parts(parts: Array, like: Tensor) -> Tensor:
+    """The gradient of a weight, or of each entry of a stack."""
+    if parts.size > like.numel():
+        parts = parts.reshape(like.numel() // parts[0].size, -1, parts[0].size).sum(1)
+    return torch.from_numpy(parts.reshape(like.shape))
+
+
+def _bf16() -> bool | None:
+    """Autocast allows rounding, which is taken up only where it is faster."""
+    return True if HAS_BF16 and torch.is_autocast_enabled("cpu") else None
 
 
 def _linear(
@@ -55,20 +84,19 @@ def _linear(
     residual: Tensor | None,
     heads: int,
     dropout: Dropout | None,
+    is_space: Tensor | None,
 ) -> Tensor:
-    rows, (outputs, inputs), drawn = _rows(x), weight.shape, _NO_DROPOUT
+    rows, weights, drawn = _rows(x), _stack(weight), _NO_DROPOUT
     if dropout:
-        keys = arrays(dropout.row_keys, dropout.column_keys)
+        keys = dropout.row_keys.numpy(), dropout.column_keys.numpy()[None]
         drawn = linear.Dropout(np.int32(dropout.threshold), np.float32(dropout.boost), *keys)
-    scale = np.exp(log_scale.numpy(force=True)).repeat(heads)
-    polar = np.empty((2, len(rows) * len(scale)), np.float32)
-    offset = np.zeros(outputs, np.float32) if bias is None else bias.numpy(force=True)
-    y, scratch = _empty(*x.shape[:-1], outputs), _empty(use_torch_threads(), linear.TILE, inputs)
-    transposed = weight.T.contiguous().numpy(force=True)
-    linear.forward(
-        rows, drawn, transposed, offset, scale, _rows(residual), _rows(y), polar, scratch.numpy()
-    )
-    notes.kept = drawn, scale, polar
+    offsets = np.zeros(weights.shape[:2], np.float32) if bias is None else _rows(bias)
+    layer = linear.Layer(weights, offsets, _rows(log_scale), heads, _rows(is_space))
+    polar = np.empty((2, len(rows) * log_scale.shape[-1] * heads), np.float32)
+    y, parts = _empty(*x.shape[:-1], weights.shape[1]), count_parts(len(rows), len(weights))
+    bf16 = _bf16()
+    linear.forward(parts, rows, drawn, layer, _rows(residual), _rows(y), polar, bf16)
+    notes.kept = drawn, layer, polar, parts, bf16
     return y
 
 
@@ -81,35 +109,46 @@ def _linear_backward(
     bias: Tensor | None,
     log_scale: Tensor,
     residual: Tensor | None,
-    heads: int,
-    _: Dropout | None,
+    *_: Any,
 ) -> list[Tensor | None]:
-    (drawn, scale, polar), threads, (outputs, inputs) = (
-        notes.kept,
-        use_torch_threads(),
-        weight.shape,
-    )
+    drawn, layer, polar, parts, bf16 = notes.kept
     d_x, d_residual = _empty(x.shape), None if residual is None else _empty(y.shape)
-    d_weight = _zeros(threads, outputs, inputs)
-    # Each thread's sums lie a cache line apart from the next one's.
-    d_bias, d_scale = (
-        np.zeros((threads, size + LANES), np.float32) for size in (outputs, len(scale))
+    d = linear.Gradients(
+        _rows(d_y),
+        _rows(d_x),
+        _rows(d_residual),
+        np.empty((parts, *layer.weight.shape[1:]), np.float32),
+        np.empty((parts, layer.bias.shape[1]), np.float32),
+        np.zeros((parts, layer.log_scale.shape[1]), np.float32),
     )
-    scratch = arrays(_empty(threads, linear.TILE, inputs), _empty(threads, linear.TILE, outputs))
-    gradients = _rows(d_y), _rows(d_x), _rows(d_residual), d_weight.numpy(), d_bias, d_scale
-    linear.backward(_rows(x), drawn, _rows(weight), scale, _rows(y), polar, *gradients, *scratch)
-    d_offset = None if bias is None else torch.from_numpy(d_bias[:, :outputs].sum(0))
-    d_log_scale = (d_scale[:, : len(scale)].sum(0) * scale).reshape(-1, heads).sum(1)
-    return [d_x, d_weight.sum(0), d_offset, torch.from_numpy(d_log_scale), d_residual]
-
-
-def _unless_autocast(kernel: Callable[..., Tensor]) -> Callable[..., Any]:
-    """These products are float32 only."""
-    return lambda *args: NotImplemented if torch.is_autocast_enabled("cpu") else kernel(*args)
+    linear.backward(_rows(x), drawn, layer, _rows(y), polar, d, bf16)
+    d_bias = None if bias is None else _sum_parts(d.bias, bias)
+    return [
+        d_x,
+        _sum_parts(d.weight, weight),
+        d_bias,
+        _sum_parts(d.log_scale, log_scale),
+        d_residual,
+    ]
 
 
 def _rotated(rows: Tensor, cos_sin: Tensor, direction: int, out: Tensor) -> None:
-    rotary.rotate(_rows(out.copy_(rows.view_as(out))), _rows(cos_sin), np.float32(direction))
+    sign, threads = np.float32(direction), use_torch_threads()
+    rotary.rotate_all(_rows(rows), _rows(cos_sin), sign, _rows(out), threads)
+
+
+def _recurved(x: Tensor, d_out: Tensor | None, c: float, roles: str, heads: int) -> Tensor:
+    out, forms = _empty(x.shape), curvature.forms_of(c, roles, heads)
+    points = [_rows(part).reshape(-1, x.shape[-1] // len(forms)) for part in (x, d_out, out)]
+    curvature.recurve_all(points[0], np.float32(c), forms, *points[1:], use_torch_threads())
+    return out
+
+
+def orthogonalize(x: Tensor) -> Tensor:
+    use_torch_threads()
+    x = of_norm_one(x).contiguous()
+    orthogonal.orthogonalize(x.numpy())
+    return x
 
 
 def _attend(
@@ -125,7 +164,7 @@ def _attend(
     starts = arrays(queries.starts, keys.starts)
     longest_query, longest_key = (int(np.diff(side).max()) for side in starts)
     notes.scratch_shape = attention.scratch_shape(longest_query, longest_key, query.shape[2])
-    notes.settings = *starts, np.float32(scale.item()), causal
+    notes.settings = *starts, scale.numpy(force=True).reshape(-1), causal
     scratch = _empty(use_torch_threads(), *notes.scratch_shape)
     attention.forward(
         *_heads(query, key_value), *notes.settings, *arrays(out, notes.inverse_norms, scratch)
@@ -134,13 +173,14 @@ def _attend(
 
 
 def _attend_backward(
-    notes: Any, d_out: Tensor, out: Tensor, query: Tensor, key_value: Tensor, *_: Any
+    notes: Any, d_out: Tensor, out: Tensor, query: Tensor, key_value: Tensor, scale: Tensor, *_: Any
 ) -> list[Tensor]:
-    gradients = _empty(query.shape), _empty(key_value.shape), _empty(len(notes.settings[0]) - 1)
-    scratch = _empty(use_torch_threads(), *notes.scratch_shape)
+    threads = use_torch_threads()
+    gradients = _empty(query.shape), _empty(key_value.shape), _zeros(threads, scale.numel())
+    scratch = _empty(threads, *notes.scratch_shape)
     rest = arrays(out, notes.inverse_norms, d_out.contiguous(), *gradients, scratch)
     attention.backward(*_heads(query, key_value), *notes.settings, *rest)
-    return [*gradients[:2], gradients[2].sum()]
+    return [*gradients[:2], gradients[2].sum(0).view_as(scale)]
 
 
 def _heads(*tensors: Tensor) -> list[Array]:
@@ -151,19 +191,23 @@ def _heads(*tensors: Tensor) -> list[Array]:
 def _log_normalizer(
     x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
 ) -> tuple[Tensor, ...]:
-    if not counted.all():
-        rows = counted.bool()
-        total, d_x, *others = _log_normalizer(x[rows], weight, bias, counted[rows], with_gradients)
-        return total, torch.zeros_like(x).index_put_((rows,), d_x), *others
-    threads, (words, dim) = use_torch_threads(), weight.shape
-    wanted = words if with_gradients else 0
-    out, d_x = _empty(len(x)), _empty(x.shape)
-    d_weight, d_bias = _zeros(threads, wanted, dim), _zeros(threads, wanted)
-    scratch = _empty(threads, words + dim + 2, WIDE)
+    weights, out, d_x = _stack(weight), _empty(counted.shape), _empty(x.shape)
+    parts = count_parts(counted.numel(), len(weights))
+    wanted = weights.shape[1] if with_gradients else 0
+    d_weight, d_bias = _empty(parts, wanted, x.shape[-1]), _zeros(parts, wanted)
     normalizer.log_normalizers(
-        _rows(x), _rows(weight), *arrays(bias, out, d_x, d_weight, d_bias, scratch)
+        _rows(x),
+        weights,
+        _rows(bias),
+        *arrays(counted.flatten(), out.view(-1)),
+        _rows(d_x),
+        *arrays(d_weight, d_bias),
+        _bf16(),
     )
-    return out.sum(), d_x, d_weight.sum(0), d_bias.sum(0)
+    if not with_gradients:
+        return ((out * counted).sum(),)
+    sums = _sum_parts(d_weight.numpy(), weight), _sum_parts(d_bias.numpy(), bias)
+    return (out * counted).sum(), d_x, *sums
 
 
 def _score_candidates(
@@ -200,8 +244,13 @@ def _apply_matrices_backward(
     return [d_x, d_matrices]
 
 
-lorentz_linear = Differentiable(5, _linear, _linear_backward, _unless_autocast)
+lorentz_linear = Differentiable(5, _linear, _linear_backward)
 rotate = rotation_kernel(_rotated)
+recurve = Differentiable(
+    1,
+    lambda _, x, *settings: _recurved(x, None, *settings),
+    lambda _, d_out, out, x, *settings: [_recurved(x, d_out, *settings)],
+)
 attend = Differentiable(3, _attend, _attend_backward, on_packed_rows)
 linear_cross_entropy = loss_kernel(_log_normalizer)
 score_candidates = Differentiable(3, _score_candidates, _score_candidates_backward)

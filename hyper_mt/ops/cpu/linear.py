@@ -1,4 +1,7 @@
-"""`lorentz_linear`, forward and backward, in tiles of rows so that z never leaves the cache."""
+"""`lorentz_linear`, forward and backward, in tiles of rows so that z never leaves the cache.
+
+The rows are cut into parts, none of them empty, that threads take.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,10 +9,11 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from hyper_mt.ops.constants import HASH_MIXER, MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
-from hyper_mt.ops.cpu.matrix import multiply
+from hyper_mt.ops.constants import MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
+from hyper_mt.ops.cpu.lanes import dropped
+from hyper_mt.ops.cpu.matrix import product, room_for, scratch, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, Array, exp, full, kernel, load, store
+from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, allocating, exp, full, kernel, load, store
 from hyper_mt.ops.cpu.threads import parallel, share
 
 TILE = 64
@@ -21,17 +25,29 @@ class Dropout(NamedTuple):
     threshold: np.int32
     boost: np.float32
     row_keys: Array
-    column_keys: Array
+    column_keys: Array  # (1, inputs)
+
+
+class Layer(NamedTuple):
+    """The first three are stacks: the rows fall evenly to their entries."""
+
+    weight: Array  # (stack, outputs, inputs)
+    bias: Array  # (stack, outputs)
+    log_scale: Array  # (stack, maps)
+    heads: int
+    is_space: Array  # (1, inputs), or empty if time counts
 
 
 @kernel
 def _drop(dropout: Dropout, first_row: int, x: Array, out: Array) -> None:
     for i in range(len(x)):
         row_key = dropout.row_keys[first_row + i]
-        for j in range(x.shape[1]):
-            bits = np.int32((row_key ^ dropout.column_keys[j]) * HASH_MIXER)
-            bits = np.int32((bits ^ (bits >> 15)) * (dropout.column_keys[j] | 1))
-            out[i, j] = ZERO if bits < dropout.threshold else x[i, j] * dropout.boost
+        for j in range(0, x.shape[1], WIDE):
+            boosted, keys = (
+                load(x, i, j, WIDE) * dropout.boost,
+                load(dropout.column_keys, 0, j, WIDE),
+            )
+            store(out, i, j, dropped(boosted, keys, row_key, dropout.threshold))
 
 
 @kernel
@@ -84,127 +100,152 @@ def project(
     bias: Array,
     scale: Array,
     residual: Array,
+    with_time: bool,
     out: Array,
     polar: Array,
+    room: Array | None,
 ) -> None:
     """out = lift(x·Wᵀ + b + residual), head by head. An empty `residual` is left out."""
+    offset = bias.reshape((1, len(bias)))
     for i in range(len(x)):
-        if len(residual):
-            for j in range(len(bias)):
-                out[i, j] = bias[j] + residual[i, j]
-        else:
-            for j in range(len(bias)):
-                out[i, j] = bias[j]
-    multiply(x, transposed, out, True)
+        for j in range(0, len(bias), WIDE):
+            start = load(offset, 0, j, WIDE)
+            store(out, i, j, start + load(residual, i, j, WIDE) if len(residual) else start)
+        if not with_time:
+            out[i, 0] = bias[0]
+    product(x, transposed, out, True, room)
     points = len(out) * len(scale)
     _lift(out.reshape((points, len(bias) // len(scale))), scale, polar[:, :points])
 
 
 @kernel
+def _mask(matrix: Array, is_space: Array, out: Array) -> None:
+    for i in range(len(matrix)):
+        for j in range(0, matrix.shape[1], WIDE):
+            part = load(matrix, i, j, WIDE)
+            store(out, i, j, part * load(is_space, 0, j, WIDE) if len(is_space) else part)
+
+
+@allocating
+def _unstack(layer: Layer, entry: int) -> tuple[Array, Array]:
+    """The weight as it counts, and a scale for each head."""
+    weight = scratch(layer.weight.shape[1], layer.weight.shape[2])
+    _mask(layer.weight[entry], layer.is_space, weight)
+    scale = np.empty(layer.log_scale.shape[1] * layer.heads, np.float32)
+    for head in range(len(scale)):
+        scale[head] = math.exp(layer.log_scale[entry, head // layer.heads])
+    return weight, scale
+
+
+@allocating
 def _forward(
-    start: int,
-    stop: int,
+    part: int,
+    parts: int,
     x: Array,
     dropout: Dropout,
-    transposed: Array,
-    bias: Array,
-    scale: Array,
+    layer: Layer,
     residual: Array,
-    out: Array,
+    y: Array,
     polar: Array,
-    scratch: Array,
+    room: Array | None,
 ) -> None:
+    (start, stop), entry = share(len(x), part, parts), part * len(layer.weight) // parts
+    (weight, scale), bias = _unstack(layer, entry), layer.bias[entry]
+    transposed, kept = scratch(x.shape[1], len(weight)), scratch(np.int64(TILE), x.shape[1])
+    transpose(weight, transposed, ONE)
+    with_time = len(layer.is_space) == 0
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
         inputs = x[tile]
         if len(dropout.row_keys):
-            inputs = scratch[: len(inputs)]
+            inputs = kept[: len(inputs)]
             _drop(dropout, first, x[tile], inputs)
         noted = polar[:, first * len(scale) :]
-        project(inputs, transposed, bias, scale, residual[tile], out[tile], noted)
+        project(inputs, transposed, bias, scale, residual[tile], with_time, y[tile], noted, room)
 
 
-@kernel
+class Gradients(NamedTuple):
+    """The last three have a first dimension for parts, and the last starts at zero."""
+
+    y: Array
+    x: Array
+    residual: Array
+    weight: Array
+    bias: Array
+    log_scale: Array
+
+
+@allocating
 def _backward(
-    start: int,
-    stop: int,
+    part: int,
+    parts: int,
     x: Array,
     dropout: Dropout,
-    weight: Array,
-    scale: Array,
+    layer: Layer,
     y: Array,
     polar: Array,
-    d_y: Array,
-    d_x: Array,
-    d_residual: Array,
-    sums: tuple[Array, Array, Array],
-    scratch: tuple[Array, Array],
+    d: Gradients,
+    room: Array | None,
 ) -> None:
-    d_weight, d_bias, d_scale = sums
+    (start, stop), entry = share(len(x), part, parts), part * len(layer.weight) // parts
+    weight, scale = _unstack(layer, entry)
+    kept, spare = scratch(np.int64(TILE), x.shape[1]), np.empty((TILE, len(weight)), np.float32)
+    d_weight = scratch(len(weight), x.shape[1])
+    d_bias, d_scale = np.zeros((1, len(weight)), np.float32), np.zeros(len(scale), np.float32)
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
-        inputs = x[tile]
-        rows = len(inputs)
-        d_z = d_residual[tile] if len(d_residual) else scratch[1][:rows]
-        shape = rows * len(scale), len(weight) // len(scale)
-        noted = polar[:, first * len(scale) :]
-        points, d_points = y[tile].reshape(shape), d_y[tile].reshape(shape)
+        inputs, rows = x[tile], tile.stop - first
+        d_z = d.residual[tile] if len(d.residual) else spare[:rows]
+        shape, noted = (
+            (rows * len(scale), len(weight) // len(scale)),
+            polar[:, first * len(scale) :],
+        )
+        points, d_points = y[tile].reshape(shape), d.y[tile].reshape(shape)
         _lift_backward(points, d_points, scale, noted, d_z.reshape(shape), d_scale)
-        for i in range(rows):
-            for j in range(len(weight)):
-                d_bias[j] += d_z[i, j]
-        if not len(dropout.row_keys):
-            multiply(d_z, weight, d_x[tile], False)
-        else:
-            inputs = scratch[0][:rows]
-            multiply(d_z, weight, inputs, False)
-            _drop(dropout, first, inputs, d_x[tile])
+        for j in range(0, len(weight), WIDE):
+            sums = load(d_bias, 0, j, WIDE)
+            for i in range(rows):
+                sums += load(d_z, i, j, WIDE)
+            store(d_bias, 0, j, sums)
+        product(d_z, weight, d.x[tile], False, room)
+        if len(dropout.row_keys):
+            inputs = kept[:rows]
+            _drop(dropout, first, d.x[tile], d.x[tile])
             _drop(dropout, first, x[tile], inputs)
-        multiply(d_z.T, inputs, d_weight, True)
+        product(d_z.T, inputs, d_weight, first > start, room)
+        for i in range(rows if len(layer.is_space) else 0):
+            d_z[i, 0] = 0
+    _mask(d_weight, layer.is_space, d.weight[part])
+    for j in range(len(weight)):
+        d.bias[part, j] = d_bias[0, j]
+    for head in range(len(scale)):
+        d.log_scale[part, head // layer.heads] += d_scale[head] * scale[head]
 
 
 @parallel
 def forward(
+    parts: int,
     x: Array,
     dropout: Dropout,
-    transposed: Array,
-    bias: Array,
-    scale: Array,
+    layer: Layer,
     residual: Array,
-    out: Array,
+    y: Array,
     polar: Array,
-    scratch: Array,
+    bf16: bool | None,
 ) -> None:
-    """`scratch` is (threads, TILE, inputs)."""
-    for thread in numba.prange(len(scratch)):
-        start, stop = share(len(x), np.int64(thread), len(scratch))
-        _forward(
-            start, stop, x, dropout, transposed, bias, scale, residual, out, polar, scratch[thread]
-        )
+    for part in numba.prange(parts):
+        _forward(np.int64(part), parts, x, dropout, layer, residual, y, polar, room_for(bf16))
 
 
 @parallel
 def backward(
     x: Array,
     dropout: Dropout,
-    weight: Array,
-    scale: Array,
+    layer: Layer,
     y: Array,
     polar: Array,
-    d_y: Array,
-    d_x: Array,
-    d_residual: Array,
-    d_weight: Array,
-    d_bias: Array,
-    d_scale: Array,
-    inputs: Array,
-    d_z: Array,
+    d: Gradients,
+    bf16: bool | None,
 ) -> None:
-    """The last five have a first dimension for threads: three sums, and two tiles of scratch."""
-    for thread in numba.prange(len(inputs)):
-        start, stop = share(len(x), np.int64(thread), len(inputs))
-        sums = d_weight[thread], d_bias[thread], d_scale[thread]
-        scratch = inputs[thread], d_z[thread]
-        _backward(
-            start, stop, x, dropout, weight, scale, y, polar, d_y, d_x, d_residual, sums, scratch
-        )
+    for part in numba.prange(len(d.weight)):
+        _backward(np.int64(part), len(d.weight), x, dropout, layer, y, polar, d, room_for(bf16))

@@ -4,37 +4,62 @@ Rows are contiguous, except in the first factor of a product.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numba.core import types
+from numba.extending import overload
 
+from hyper_mt.ops.cpu.lanes import add_paired_products, paired, transpose_block
 from hyper_mt.ops.cpu.simd import (
     LANES,
     WIDE,
     Array,
+    allocating,
     exp,
     full,
+    inline,
     kernel,
     load,
     maximum,
     store,
 )
 
+Product = Callable[[Array, Array, Array, bool], None]
 
-def _product(lanes: int) -> Callable[[Array, Array, Array, bool], None]:
+
+@allocating
+def scratch(rows: int, columns: int) -> Array:
+    """Rows start on cache lines an odd number apart, so that a column spreads over the cache."""
+    stride = ((columns + LANES - 1) // LANES | 1) * LANES
+    memory = np.empty(rows * stride + LANES, np.float32)
+    start = -np.int64(memory.ctypes.data) // 4 % LANES
+    return memory[start : start + rows * stride].reshape((rows, stride))[:, :columns]
+
+
+def _product(lanes: int, is_paired: bool = False) -> Product:
     def multiply(a: Array, b: Array, out: Array, add: bool) -> None:
         """out = a·b, or out += a·b."""
         last = len(a) - 1
         for column in range(0, b.shape[1], lanes):
             for i0 in range(0, len(a), 4):
                 # Four rows at a time share each load from b. A short block repeats its last row.
-                i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+                i1 = i0 + (i0 < last)
+                i2 = i1 + (i1 < last)
+                i3 = i2 + (i2 < last)
                 sum0 = sum1 = sum2 = sum3 = full(0.0, lanes)
                 for k in range(len(b)):
                     row = load(b, k, column, lanes)
-                    sum0 += row * a[i0, k]
-                    sum1 += row * a[i1, k]
-                    sum2 += row * a[i2, k]
-                    sum3 += row * a[i3, k]
+                    if is_paired:
+                        sum0 = add_paired_products(sum0, row, a[i0, k])
+                        sum1 = add_paired_products(sum1, row, a[i1, k])
+                        sum2 = add_paired_products(sum2, row, a[i2, k])
+                        sum3 = add_paired_products(sum3, row, a[i3, k])
+                    else:
+                        sum0 += row * a[i0, k]
+                        sum1 += row * a[i1, k]
+                        sum2 += row * a[i2, k]
+                        sum3 += row * a[i3, k]
                 if add:
                     sum0 += load(out, i0, column, lanes)
                     sum1 += load(out, i1, column, lanes)
@@ -51,35 +76,89 @@ def _product(lanes: int) -> Callable[[Array, Array, Array, bool], None]:
 _MATRICES = "void(float32[:, :], float32[:, :], float32[:, :], boolean)"
 multiply_narrow = kernel(_product(LANES), _MATRICES)
 multiply = kernel(_product(WIDE), _MATRICES)
+_multiply_pairs = kernel(_product(WIDE, is_paired=True))
+
+
+@kernel
+def _pair_rows(matrix: Array, out: Array) -> None:
+    """Each row of the upper half with one of the lower half."""
+    half = (len(matrix) + 1) // 2
+    for i in range(half):
+        lower = load(matrix, half + i, 0, WIDE) if half + i < len(matrix) else full(0.0, WIDE)
+        store(out, i, 0, paired(load(matrix, i, 0, WIDE), lower))
+
+
+@kernel
+def _pair_columns(matrix: Array, out: Array) -> None:
+    half = (matrix.shape[1] + 1) // 2
+    for i in range(len(matrix)):
+        for j in range(0, half, LANES):
+            store(out, i, j, paired(load(matrix, i, j, LANES), load(matrix, i, half + j, LANES)))
+
+
+@kernel
+def _multiply_in_bf16(a: Array, b: Array, out: Array, add: bool, room: Array) -> None:
+    """The factors are rounded block by block, and summed in float32."""
+    for i in range(0, len(a), WIDE):
+        for k in range(0, len(b), 2 * WIDE):
+            block = a[i : i + WIDE, k : k + 2 * WIDE]
+            rows, pairs = len(block), (block.shape[1] + 1) // 2
+            if a.strides[1] == a.itemsize:
+                _pair_columns(block, room)
+                left = room[:rows, :pairs]
+            else:
+                _pair_rows(block.T, room)
+                left = room[:pairs, :rows].T
+            for j in range(0, b.shape[1], WIDE):
+                _pair_rows(b[k : k + 2 * WIDE, j : j + WIDE], room[WIDE:])
+                right = room[WIDE : WIDE + pairs]
+                _multiply_pairs(left, right, out[i : i + WIDE, j : j + WIDE], add or k > 0)
+
+
+def room_for(bf16: bool | None) -> Any:
+    """`product`'s last argument. None, not False, asks for float32: bf16 is then not compiled."""
+    return bf16 and scratch(2 * WIDE, WIDE)
+
+
+@overload(room_for)
+def _room_by_type(bf16: Any) -> Any:
+    def nothing(bf16: Any) -> None:
+        return None
+
+    def room(bf16: Any) -> Array:
+        return scratch(2 * WIDE, WIDE)
+
+    return nothing if isinstance(bf16, types.NoneType) else room
+
+
+@inline
+def product(a: Array, b: Array, out: Array, add: bool, room: Array | None) -> None:
+    """`multiply`, in the precision that `room` was made for."""
+    if room is None:
+        multiply(a, b, out, add)
+    else:
+        _multiply_in_bf16(a[::1], b[::1], out[::1], np.bool_(add), room)
 
 
 @kernel
 def transpose(matrix: Array, out: Array, factor: float) -> None:
     """out = factor·matrixᵀ."""
-    for j in range(matrix.shape[1]):
-        for i in range(matrix.shape[0]):
-            out[j, i] = factor * matrix[i, j]
+    for i in range(0, matrix.shape[0], LANES):
+        for j in range(0, matrix.shape[1], LANES):
+            transpose_block(matrix, i, j, out, factor)
 
 
-def _softmax(lanes: int) -> Callable[[Array, Array], None]:
-    def softmax(scores: Array, statistics: Array) -> None:
-        """Softmax down each column, in place. logsumexp is statistics[0] + log(statistics[1])."""
-        for column in range(0, scores.shape[1], lanes):
-            peak, sums = full(-np.inf, lanes), full(0.0, lanes)
-            for row in range(len(scores)):
-                peak = maximum(peak, load(scores, row, column, lanes))
-            for row in range(len(scores)):
-                odds = exp(load(scores, row, column, lanes) - peak)
-                sums += odds
-                store(scores, row, column, odds)
-            inverse = full(1.0, lanes) / sums
-            for row in range(len(scores)):
-                store(scores, row, column, load(scores, row, column, lanes) * inverse)
-            store(statistics, 0, column, peak)
-            store(statistics, 1, column, sums)
-
-    return softmax
-
-
-softmax_narrow = kernel(_softmax(LANES))
-softmax = kernel(_softmax(WIDE))
+@kernel
+def softmax(scores: Array) -> None:
+    """Down each column, in place."""
+    for column in range(0, scores.shape[1], LANES):
+        peak, sums = full(-np.inf, LANES), full(0.0, LANES)
+        for row in range(len(scores)):
+            peak = maximum(peak, load(scores, row, column, LANES))
+        for row in range(len(scores)):
+            odds = exp(load(scores, row, column, LANES) - peak)
+            sums += odds
+            store(scores, row, column, odds)
+        inverse = full(1.0, LANES) / sums
+        for row in range(len(scores)):
+            store(scores, row, column, load(scores, row, column, LANES) * inverse)

@@ -5,46 +5,89 @@ import math
 import numba
 import numpy as np
 
-from hyper_mt.ops.cpu.matrix import multiply, softmax, transpose
-from hyper_mt.ops.cpu.simd import WIDE, Array, full, kernel, load, store, total
+from hyper_mt.ops.cpu.matrix import product, room_for, scratch, transpose
+from hyper_mt.ops.cpu.rows import ONE
+from hyper_mt.ops.cpu.simd import (
+    WIDE,
+    Array,
+    allocating,
+    exp,
+    full,
+    kernel,
+    load,
+    maximum,
+    store,
+    total,
+)
 from hyper_mt.ops.cpu.threads import parallel, share
 
-# This many words' weights and probabilities stay in the first-level cache together.
+# This many words' weights and odds stay in the first-level cache together.
 WORDS = 64
+# Smaller probabilities would give subnormal products, which are slow.
+TINY = 1e-20
 
 
 @kernel
-def _tile(
+def _odds(
+    columns: Array, weight: Array, bias: Array, odds: Array, peaks: Array, room: Array | None
+) -> None:
+    """exp(logit − peak), (words, rows), where a block's peak is the largest logit up to it.
+
+    The last row of `peaks` gets the sum of all odds against the last peak.
+    """
+    peak, sums = full(-1e30, WIDE), full(0.0, WIDE)
+    for block in range(len(peaks) - 1):
+        start, stop = block * WORDS, min((block + 1) * WORDS, len(weight))
+        # The term of the first coordinate, time, is the large one, and is never rounded to bf16.
+        for word in range(start, stop):
+            store(odds, word, 0, load(columns, 0, 0, WIDE) * weight[word, 0] + bias[word])
+        product(weight[start:stop, 1:], columns[1:], odds[start:stop], True, room)
+        earlier = peak
+        for word in range(start, stop):
+            peak = maximum(peak, load(odds, word, 0, WIDE))
+        sums = sums * exp(earlier - peak)
+        for word in range(start, stop):
+            own = exp(load(odds, word, 0, WIDE) - peak)
+            sums += own
+            store(odds, word, 0, own)
+        store(peaks, block, 0, peak)
+    store(peaks, len(peaks) - 1, 0, sums)
+
+
+@allocating
+def _part(
     x: Array,
     weight: Array,
     bias: Array,
+    counted: Array,
     out: Array,
-    gradients: tuple[Array, Array, Array],
-    scratch: Array,
+    d_x: Array,
+    d_weight: Array,
+    d_bias: Array,
+    room: Array | None,
 ) -> None:
-    words, (rows, dim) = len(weight), x.shape
-    scores, columns, statistics = (
-        scratch[:words, :rows],
-        scratch[words : words + dim, :rows],
-        scratch[-2:],
-    )
-    transpose(x, columns, np.float32(1))
-    for first in range(0, words, WORDS):
-        block = slice(first, min(first + WORDS, words))
-        for word in range(block.start, block.stop):
-            store(scores, word, 0, full(bias[word], WIDE))
-        multiply(weight[block], columns, scores[block], True)
-    softmax(scores, statistics)
-    for i in range(rows):
-        out[i] = statistics[0, i] + math.log(statistics[1, i])
-
-    d_x, d_weight, d_bias = gradients
-    for first in range(0, len(d_bias), WORDS):
-        block = slice(first, min(first + WORDS, words))
-        multiply(scores[block], x, d_weight[block], True)
-        multiply(scores[block].T, weight[block], d_x, first > 0)
-        for word in range(block.start, block.stop):
-            d_bias[word] += total(load(scores, word, 0, WIDE))
+    words, blocks = len(weight), -(-len(weight) // WORDS)
+    odds, peaks = scratch(words, np.int64(WIDE)), scratch(blocks + 1, np.int64(WIDE))
+    columns = scratch(x.shape[1], np.int64(WIDE))
+    for first in range(0, len(x), WIDE):
+        tile = slice(first, min(first + WIDE, len(x)))
+        rows = tile.stop - first
+        transpose(x[tile], columns[:, :rows], ONE)
+        _odds(columns[:, :rows], weight, bias, odds[:, :rows], peaks, room)
+        for i in range(rows):
+            out[first + i] = peaks[-2, i] + math.log(peaks[-1, i])
+            peaks[-1, i] = counted[first + i] / peaks[-1, i]
+        for block in range(blocks if len(d_bias) else 0):
+            own = slice(block * WORDS, min((block + 1) * WORDS, words))
+            factor = exp(load(peaks, block, 0, WIDE) - load(peaks, blocks - 1, 0, WIDE))
+            factor, probabilities = factor * load(peaks, blocks, 0, WIDE), odds[own, :rows]
+            for word in range(len(probabilities)):
+                scaled = maximum(load(probabilities, word, 0, WIDE) * factor, TINY)
+                store(probabilities, word, 0, scaled)
+            product(probabilities, x[tile], d_weight[own], first > 0, room)
+            product(probabilities.T, weight[own], d_x[tile], block > 0, room)
+            for word in range(len(probabilities)):
+                d_bias[own.start + word] += total(load(probabilities, word, 0, WIDE))
 
 
 @parallel
@@ -52,25 +95,20 @@ def log_normalizers(
     x: Array,
     weight: Array,
     bias: Array,
+    counted: Array,
     out: Array,
     d_x: Array,
     d_weight: Array,
     d_bias: Array,
-    scratch: Array,
+    bf16: bool | None,
 ) -> None:
-    """The last three have a first dimension for threads. With no words in `d_bias`, no gradients.
+    """`weight` and `bias` are stacks, and their gradients have a first dimension for parts.
 
-    `scratch` is (threads, words + d + 2, WIDE).
+    `d_bias` starts at zero. With no words in it, no gradients are computed.
     """
-    for thread in numba.prange(len(scratch)):
-        start, stop = share(len(x), np.int64(thread), len(scratch))
-        for first in range(start, stop, WIDE):
-            tile = slice(first, min(first + WIDE, stop))
-            _tile(
-                x[tile],
-                weight,
-                bias,
-                out[tile],
-                (d_x[tile], d_weight[thread], d_bias[thread]),
-                scratch[thread],
-            )
+    for index in numba.prange(len(d_bias)):
+        part = np.int64(index)
+        start, stop = share(len(x), part, len(d_bias))
+        rows, entry = slice(start, stop), part * len(weight) // len(d_bias)
+        own = x[rows], weight[entry], bias[entry], counted[rows], out[rows]
+        _part(*own, d_x[rows], d_weight[part], d_bias[part], room_for(bf16))

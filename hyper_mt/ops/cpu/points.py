@@ -1,19 +1,25 @@
 """`ops.moves` on a table of Lorentz points, in place and each in one trip through memory."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from hyper_mt.geometry.manifold import Lorentz
-from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, Array, kernel, load, store, with_first
+from hyper_mt.geometry.manifold import Hyperboloid
+from hyper_mt.ops.cpu.compiling import compiled
+from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
+from hyper_mt.ops.cpu.simd import LANES, Array, inline, kernel, load, store, with_first
 from hyper_mt.ops.cpu.threads import arrays, parallel, share, use_torch_threads
 
 TILE = 32
+
+
+class _Space(NamedTuple):
+    c: float
+    max_radius: float
 
 
 class _Adam(NamedTuple):
@@ -26,27 +32,33 @@ class _Adam(NamedTuple):
 
 def adam_step(
     points: Tensor,
-    manifold: Lorentz,
+    manifold: Hyperboloid,
     gradient: Tensor,
     moments: tuple[Tensor, Tensor],
     schedule: tuple[Tensor, Tensor],
     constants: tuple[float, float, float],
 ) -> tuple[Tensor, Tensor, Tensor]:
     arguments = arrays(points, gradient.contiguous(), *moments, _scratch(points))
-    _adam_step(*arguments, _radius(manifold), _Adam(*map(float, schedule), *map(float, constants)))
+    _adam_step(*arguments, _space(manifold), _Adam(*map(float, schedule), *map(float, constants)))
     return points, *moments
 
 
-def climb(points: Tensor, manifold: Lorentz, gradient: Tensor, rho: Tensor) -> Tensor:
+def squared_gradient_norms(points: Tensor, manifold: Hyperboloid, gradient: Tensor) -> Tensor:
+    out = points.new_empty(len(points))
+    _squared_norms(*arrays(points, gradient.contiguous(), out), np.float32(manifold.c))
+    return out
+
+
+def climb(points: Tensor, manifold: Hyperboloid, gradient: Tensor, rho: Tensor) -> Tensor:
     uphill = torch.empty_like(points)
     arguments = arrays(points, gradient.contiguous(), uphill, _scratch(points))
-    _climb(*arguments, _radius(manifold), np.float32(rho.item()))
+    _climb(*arguments, _space(manifold), np.float32(rho.item()))
     return uphill
 
 
-def carry_back(points: Tensor, manifold: Lorentz, gradient: Tensor, uphill: Tensor) -> Tensor:
+def carry_back(points: Tensor, manifold: Hyperboloid, gradient: Tensor, uphill: Tensor) -> Tensor:
     gradient = gradient.contiguous()
-    _carry_back(*arrays(uphill, points, gradient), use_torch_threads())
+    _carry_back(*arrays(uphill, points, gradient), _space(manifold), use_torch_threads())
     return gradient
 
 
@@ -54,51 +66,81 @@ def _scratch(points: Tensor) -> Tensor:
     return points.new_empty(use_torch_threads(), 2, TILE, points.shape[1])
 
 
-def _radius(manifold: Lorentz) -> float:
-    return float(manifold.max_radius or math.inf)
+def _space(manifold: Hyperboloid) -> _Space:
+    return _Space(manifold.c, float(manifold.max_radius or math.inf))
+
+
+@inline
+def _cosh_radius(x: Array, i: int, c: float) -> Any:
+    return c * x[i, 0] + (ONE - c)
+
+
+@inline
+def _squared_length(tangent: Array, i: int, c: float) -> Any:
+    return max(space_dot(tangent, tangent, i) - c * tangent[i, 0] * tangent[i, 0], ZERO)
+
+
+@inline
+def _conversion(x: Array, gradient: Array, i: int, c: float) -> tuple[float, float, float]:
+    """x̄·ḡ, the Riemannian gradient's time, and how much of x̄ it adds to ḡ."""
+    cosh, outward, d_time = _cosh_radius(x, i, c), space_dot(x, gradient, i), gradient[i, 0]
+    time = cosh * outward + d_time * (x[i, 0] - ONE) * (cosh + ONE)
+    return outward, time, cosh * d_time + c * outward
 
 
 @kernel
-def _riemannian_gradient(x: Array, gradient: Array, out: Array) -> None:
+def _riemannian_gradient(x: Array, gradient: Array, c: float, out: Array) -> None:
     for i in range(len(x)):
-        along = space_dot(x, gradient, i) + x[i, 0] * gradient[i, 0]
-        set_point(out, i, along * x[i, 0] - gradient[i, 0], gradient, ONE, x, along)
+        _, time, along = _conversion(x, gradient, i, c)
+        set_point(out, i, time, gradient, ONE, x, along)
+
+
+@compiled
+def _squared_norms(x: Array, gradient: Array, out: Array, c: float) -> None:
+    for i in range(len(x)):
+        outward, time, along = _conversion(x, gradient, i, c)
+        out[i] = space_dot(gradient, gradient, i) + along * outward + time * gradient[i, 0]
 
 
 @kernel
-def _expmap(x: Array, tangent: Array, rates: Array, max_radius: float, out: Array) -> None:
+def _expmap(x: Array, tangent: Array, rates: Array, space: _Space, out: Array) -> None:
     """out[i] = the retraction at x[i] of rates[i]·tangent[i]."""
+    c = np.float32(space.c)
     for i in range(len(x)):
-        square = rates[i] * rates[i] * max(inner(tangent, tangent, i), ZERO)
+        square = c * rates[i] * rates[i] * _squared_length(tangent, i, c)
         if square < 0.01:
             # For short moves these series are exact in float32, and far quicker.
             cosh = ONE + square * (np.float32(1 / 2) + square * np.float32(1 / 24))
             stretch = ONE + square * (np.float32(1 / 6) + square * np.float32(1 / 120))
         else:
             length = math.sqrt(square)
-            travelled = min(length, 2 * max_radius + 8)
+            travelled = min(length, 2 * space.max_radius + 8)
             cosh, stretch = (
                 np.float32(math.cosh(travelled)),
                 np.float32(math.sinh(travelled) / length),
             )
         set_point(out, i, ZERO, x, cosh, tangent, rates[i] * stretch)
-    limit = np.float32(math.sinh(max_radius) ** 2)
+    limit = np.float32(math.sinh(space.max_radius) ** 2)
     for i in range(len(x)):
         square = space_dot(out, out, i)
         shrink = math.sqrt(limit / square) if square > limit else ONE
-        set_point(out, i, math.sqrt(ONE + min(square, limit)), out, shrink, out, ZERO)
+        square = min(square, limit)
+        set_point(
+            out, i, ONE + square / (ONE + math.sqrt(ONE + c * square)), out, shrink, out, ZERO
+        )
 
 
 @kernel
-def _transport(x: Array, y: Array, tangent: Array, time_sign: float) -> None:
-    """In place. A time_sign of −1 leaves the result as a Euclidean gradient."""
+def _transport(x: Array, y: Array, tangent: Array, c: float, time_factor: float) -> None:
+    """In place. A time_factor of −c leaves the result as a Euclidean gradient."""
     for i in range(len(x)):
-        factor = inner(y, tangent, i) / max(ONE - inner(x, y, i), np.float32(2))
-        time = time_sign * (tangent[i, 0] + factor * (x[i, 0] + y[i, 0]))
+        cosh_x, cosh_y = _cosh_radius(x, i, c), _cosh_radius(y, i, c)
+        along = space_dot(y, tangent, i) - cosh_y * tangent[i, 0]
+        factor = along / max(ONE + cosh_x * cosh_y - c * space_dot(x, y, i), np.float32(2))
+        time = time_factor * (tangent[i, 0] + factor * (cosh_x + cosh_y))
         for k in range(0, x.shape[1], LANES):
-            moved = (
-                load(tangent, i, k, LANES) + (load(x, i, k, LANES) + load(y, i, k, LANES)) * factor
-            )
+            both = load(x, i, k, LANES) + load(y, i, k, LANES)
+            moved = load(tangent, i, k, LANES) + both * (c * factor)
             store(tangent, i, k, moved if k else with_first(moved, time))
 
 
@@ -109,18 +151,17 @@ def _adam_tile(
     momentum: Array,
     second_moment: Array,
     scratch: Array,
-    max_radius: float,
+    space: _Space,
     adam: _Adam,
 ) -> None:
     step_size, eps = np.float32(adam.step_size), np.float32(adam.eps)
     correction, beta1 = np.float32(1 / adam.second_correction), np.float32(adam.beta1)
     share1, share2 = np.float32(1 - adam.beta1), np.float32(1 - adam.beta2)
     gradient, moved = scratch[0, : len(x)], scratch[1, : len(x)]
-    _riemannian_gradient(x, euclidean, gradient)
+    c = np.float32(space.c)
+    _riemannian_gradient(x, euclidean, c, gradient)
     for i in range(len(x)):
-        second_moment[i, 0] += share2 * (
-            max(inner(gradient, gradient, i), ZERO) - second_moment[i, 0]
-        )
+        second_moment[i, 0] += share2 * (_squared_length(gradient, i, c) - second_moment[i, 0])
         set_point(
             momentum,
             i,
@@ -133,21 +174,21 @@ def _adam_tile(
     rates = gradient[:, 0]
     for i in range(len(x)):
         rates[i] = -step_size / (math.sqrt(second_moment[i, 0] * correction) + eps)
-    _expmap(x, momentum, rates, max_radius, moved)
-    _transport(x, moved, momentum, ONE)
+    _expmap(x, momentum, rates, space, moved)
+    _transport(x, moved, momentum, c, ONE)
     for i in range(len(x)):
         set_point(x, i, moved[i, 0], moved, ONE, moved, ZERO)
 
 
 @kernel
 def _climb_tile(
-    x: Array, gradient: Array, out: Array, scratch: Array, max_radius: float, rho: float
+    x: Array, gradient: Array, out: Array, scratch: Array, space: _Space, rho: float
 ) -> None:
     tangent, rates = scratch[0, : len(x)], scratch[1, :, 0]
     for i in range(len(x)):
         rates[i] = rho
-    _riemannian_gradient(x, gradient, tangent)
-    _expmap(x, tangent, rates, max_radius, out)
+    _riemannian_gradient(x, gradient, np.float32(space.c), tangent)
+    _expmap(x, tangent, rates, space, out)
 
 
 @parallel
@@ -157,7 +198,7 @@ def _adam_step(
     momentum: Array,
     second_moment: Array,
     scratch: Array,
-    max_radius: float,
+    space: _Space,
     adam: _Adam,
 ) -> None:
     for thread in numba.prange(len(scratch)):
@@ -170,27 +211,28 @@ def _adam_step(
                 momentum[t],
                 second_moment[t],
                 scratch[thread],
-                max_radius,
+                space,
                 adam,
             )
 
 
 @parallel
 def _climb(
-    x: Array, gradient: Array, out: Array, scratch: Array, max_radius: float, rho: float
+    x: Array, gradient: Array, out: Array, scratch: Array, space: _Space, rho: float
 ) -> None:
     for thread in numba.prange(len(scratch)):
         start, stop = share(len(x), np.int64(thread), len(scratch))
         for first in range(start, stop, TILE):
             t = slice(first, min(first + TILE, stop))
-            _climb_tile(x[t], gradient[t], out[t], scratch[thread], max_radius, rho)
+            _climb_tile(x[t], gradient[t], out[t], scratch[thread], space, rho)
 
 
 @parallel
-def _carry_back(uphill: Array, x: Array, gradient: Array, threads: int) -> None:
+def _carry_back(uphill: Array, x: Array, gradient: Array, space: _Space, threads: int) -> None:
+    c = np.float32(space.c)
     for thread in numba.prange(threads):
         start, stop = share(len(x), np.int64(thread), threads)
         for first in range(start, stop, TILE):
             t = slice(first, min(first + TILE, stop))
-            _riemannian_gradient(uphill[t], gradient[t], gradient[t])
-            _transport(uphill[t], x[t], gradient[t], -ONE)
+            _riemannian_gradient(uphill[t], gradient[t], c, gradient[t])
+            _transport(uphill[t], x[t], gradient[t], c, -c)

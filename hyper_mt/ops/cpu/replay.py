@@ -1,17 +1,14 @@
 """Running a recorded list of operations. It knows no architecture: see `decoding/recording.py`."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hyper_mt.ops.cpu.attention import attend, scratch_shape
-from hyper_mt.ops.cpu.compiling import compiled
+from hyper_mt.ops.cpu.curvature import recurve
 from hyper_mt.ops.cpu.linear import project
 from hyper_mt.ops.cpu.rotary import rotate
-from hyper_mt.ops.cpu.simd import Array, kernel
-
-allocating: Any = functools.partial(compiled, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+from hyper_mt.ops.cpu.simd import Array, allocating, kernel
 
 # What each kind of instruction makes of a row of its first and second value.
 (
@@ -23,15 +20,16 @@ allocating: Any = functools.partial(compiled, no_cpython_wrapper=True, no_cfunc_
     MULTIPLY,
     LINEAR,  # second is the residual; the table is Wᵀ, and the bias and the scales follow it
     ROTATE,
+    RECURVE,  # at `table` stand c, and then the forms of `heads` points
     ATTEND,  # to the source's rows in second
     ATTEND_BACK,  # to second at this and earlier steps, which is kept from column `start` on
-) = range(10)
+) = range(11)
 
 # Values are slots of a list, or −1. A table is (height, width), at that offset in the constants.
 INSTRUCTION = np.dtype(
     [
         (name, np.int64)
-        for name in "kind out first second width table height heads start causal".split()
+        for name in "kind out first second width table height heads start causal space_only".split()
     ]
 )
 
@@ -61,15 +59,8 @@ def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) 
                 constants[end : end + step.width],
                 constants[end + step.width :][: step.heads],
             )
-            project(
-                first,
-                table,
-                bias,
-                scale,
-                second,
-                out,
-                np.empty((2, count * step.heads), np.float32),
-            )
+            polar = np.empty((2, count * step.heads), np.float32)
+            project(first, table, bias, scale, second, step.space_only == 0, out, polar, None)
         elif step.kind == ATTEND:
             for i in range(len(rows.starts) - 1):
                 own = slice(rows.starts[i], rows.starts[i + 1])
@@ -85,11 +76,15 @@ def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) 
             index = rows.tokens if step.kind == TOKEN else rows.positions
             for i in range(count):
                 _copy(table[min(index[i], step.height - 1)], out[i])
-        elif step.kind == COLUMNS or step.kind == ROTATE:
+        elif step.kind == COLUMNS:
             for i in range(count):
                 _copy(first[i, step.start :], out[i])
-            if step.kind == ROTATE:
-                rotate(out, second, np.float32(1))
+        elif step.kind == RECURVE:
+            forms = constants[end + 1 : end + 1 + 2 * step.heads].reshape((step.heads, 2))
+            shape = count * step.heads, step.width // step.heads
+            recurve(first.reshape(shape), constants[end], forms, second, out.reshape(shape))
+        elif step.kind == ROTATE:
+            rotate(first, second, np.float32(1), out)
         else:
             _elementwise(step.kind, first.ravel(), second.ravel(), out.ravel())
         values[step.out] = out

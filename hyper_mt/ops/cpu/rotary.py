@@ -1,19 +1,32 @@
-"""`ops.rotary.rotate`, in place."""
+"""`ops.rotary.rotate`."""
 
-from hyper_mt.ops.cpu.compiling import compiled
-from hyper_mt.ops.cpu.simd import Array
+import numba
+import numpy as np
+
+from hyper_mt.ops.cpu.lanes import crossed, zipped
+from hyper_mt.ops.cpu.simd import LANES, Array, kernel, load, store
+from hyper_mt.ops.cpu.threads import parallel, share
 
 
-@compiled
-def rotate(query_key_value: Array, cos_sin: Array, direction: float) -> None:
+@kernel
+def rotate(query_key_value: Array, cos_sin: Array, direction: float, out: Array) -> None:
     """Direction −1 rotates back."""
-    pairs = cos_sin.shape[1] // 2
-    for i in range(len(query_key_value)):
-        row, angles = query_key_value[i], cos_sin[i]
-        for head in range(0, 2 * len(row) // 3, 2 * pairs):
-            for pair in range(pairs):
-                j, cos, sin = head + 2 * pair, angles[pair], direction * angles[pairs + pair]
-                row[j], row[j + 1] = (
-                    row[j] * cos - row[j + 1] * sin,
-                    row[j] * sin + row[j + 1] * cos,
-                )
+    head_dim, rotated = cos_sin.shape[1], 2 * out.shape[1] // 3
+    for i in range(len(out)):
+        # A vector that reaches past its head is mended by the next store.
+        for head in range(0, rotated, head_dim):
+            for j in range(0, head_dim, LANES):
+                cos = load(cos_sin, i, j // 2, LANES)
+                sin = load(cos_sin, i, (head_dim + j) // 2, LANES) * direction
+                x = load(query_key_value, i, head + j, LANES)
+                turned = crossed(x * -1.0, x) * zipped(sin, sin)
+                store(out, i, head + j, x * zipped(cos, cos) + turned)
+        for j in range(rotated, out.shape[1], LANES):
+            store(out, i, j, load(query_key_value, i, j, LANES))
+
+
+@parallel
+def rotate_all(x: Array, cos_sin: Array, direction: float, out: Array, threads: int) -> None:
+    for thread in numba.prange(threads):
+        start, stop = share(len(x), np.int64(thread), threads)
+        rotate(x[start:stop], cos_sin[start:stop], direction, out[start:stop])

@@ -8,8 +8,19 @@ import numpy as np
 
 from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.matrix import multiply
-from hyper_mt.ops.cpu.replay import Rows, allocating, run
-from hyper_mt.ops.cpu.simd import LANES, Array, exp, full, kernel, load, maximum, store, total
+from hyper_mt.ops.cpu.replay import Rows, run
+from hyper_mt.ops.cpu.simd import (
+    LANES,
+    Array,
+    allocating,
+    exp,
+    full,
+    kernel,
+    load,
+    maximum,
+    store,
+    total,
+)
 
 
 class Program(NamedTuple):

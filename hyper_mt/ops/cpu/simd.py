@@ -6,7 +6,7 @@ whose elements must be adjacent; lanes past the row's end read as zero and are n
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ WIDE = 4 * LANES
 
 Array = np.ndarray[Any, Any]
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+FLOAT, INT = ir.FloatType(), ir.IntType(32)
 
 
 def kernel(function: Callable[..., Any], signature: str | None = None, **more: Any) -> Any:
@@ -32,6 +32,8 @@ def kernel(function: Callable[..., Any], signature: str | None = None, **more: A
 
 
 inline = functools.partial(kernel, forceinline=True)
+# For other kernels to call too, but it may allocate.
+allocating: Any = functools.partial(compiled, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Vector(types.Type):
@@ -43,73 +45,88 @@ class Vector(types.Type):
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+        super().__init__(manager, vector, ir.VectorType(FLOAT, vector.lanes))
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
-    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
+def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, lanes)(None))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
     return builder.call(function, args, **flags)
 
 
-def _locate(
-    context: Any, builder: Any, signature: Any, args: Any, lanes: int
-) -> tuple[Any, Any, Any]:
-    """The address of matrix[row, column], whether all lanes are inside the row, and which are."""
-    matrix = context.make_array(signature.args[0])(context, builder, args[0])
-    row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
-    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, [row, column])
-    remaining = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), column), _INT)
-    indices = ir.VectorType(_INT, lanes)(list(range(lanes)))
-    return (
-        builder.bitcast(pointer, ir.VectorType(_FLOAT, lanes).as_pointer()),
-        builder.icmp_signed(">=", remaining, _INT(lanes)),
-        builder.icmp_signed("<", indices, _repeat(builder, remaining, lanes)),
-    )
+def shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Those lanes of the two vectors, laid end to end."""
+    lanes = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(lanes))
 
 
-@intrinsic(prefer_literal=True)
-def load(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
-    """matrix[row, column : column + lanes]; `lanes` is a constant."""
-    count = lanes.literal_value
+class Matrix:
+    """Emits the loads and stores of vectors."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, is_whole, inside = _locate(context, builder, signature, args, count)
-        zero = ir.VectorType(_FLOAT, count)(None)
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self.context, self.builder, self.kind = context, builder, kind
+        self.array = context.make_array(kind)(context, builder, value)
+        self.height, self.width = cgutils.unpack_tuple(builder, self.array.shape)
+
+    def load(self, row: Any, column: Any, lanes: int) -> Any:
+        builder, (pointer, is_whole, inside) = self.builder, self._locate(row, column, lanes)
+        zero = ir.VectorType(FLOAT, lanes)(None)
         result = cgutils.alloca_once(builder, zero.type)
         # A masked access is several times slower on memory that is not in the nearest cache.
         with builder.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
                 builder.store(builder.load(pointer, align=4), result)
             with partial:
-                name = f"masked.load.v{count}f32.p0"
-                builder.store(
-                    _call(builder, name, zero.type, pointer, _INT(4), inside, zero), result
-                )
+                name = f"masked.load.v{lanes}f32.p0"
+                builder.store(call(builder, name, zero.type, pointer, INT(4), inside, zero), result)
         return builder.load(result)
 
-    return Vector(count)(matrix, row, column, lanes), generate
+    def store(self, row: Any, column: Any, vector: Any) -> None:
+        builder, lanes = self.builder, vector.type.count
+        pointer, is_whole, inside = self._locate(row, column, lanes)
+        with builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                builder.store(vector, pointer, align=4)
+            with partial:
+                name = f"masked.store.v{lanes}f32.p0"
+                call(builder, name, ir.VoidType(), vector, pointer, INT(4), inside)
+
+    def _locate(self, row: Any, column: Any, lanes: int) -> tuple[Any, Any, Any]:
+        """The first lane's address, whether all lanes are inside the row, and which are."""
+        context, builder = self.context, self.builder
+        pointer = cgutils.get_item_pointer(context, builder, self.kind, self.array, [row, column])
+        remaining = builder.trunc(builder.sub(self.width, column), INT)
+        indices = ir.VectorType(INT, lanes)(list(range(lanes)))
+        return (
+            builder.bitcast(pointer, ir.VectorType(FLOAT, lanes).as_pointer()),
+            builder.icmp_signed(">=", remaining, INT(lanes)),
+            builder.icmp_signed("<", indices, repeat(builder, remaining, lanes)),
+        )
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """matrix[row, column : column + lanes]; `lanes` is a constant."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return Matrix(context, builder, matrix, args[0]).load(args[1], args[2], lanes.literal_value)
+
+    return Vector(lanes.literal_value)(matrix, types.intp, types.intp, lanes), generate
 
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     """matrix[row, column : column + lanes] = vector."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer, is_whole, inside = _locate(context, builder, signature, args, vector.lanes)
-        with builder.if_else(is_whole, likely=True) as (whole, partial):
-            with whole:
-                builder.store(args[3], pointer, align=4)
-            with partial:
-                name = f"masked.store.v{vector.lanes}f32.p0"
-                _call(builder, name, ir.VoidType(), args[3], pointer, _INT(4), inside)
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        Matrix(context, builder, matrix, args[0]).store(*args[1:])
 
-    return types.void(matrix, row, column, vector), generate
+    return types.void(matrix, types.intp, types.intp, vector), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -117,14 +134,14 @@ def full(_: Any, scalar: Any, lanes: Any) -> Any:
     """The scalar in every lane; `lanes` is a constant."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(
+        return repeat(
             builder, context.cast(builder, args[0], scalar, types.float32), lanes.literal_value
         )
 
     return Vector(lanes.literal_value)(scalar, lanes), generate
 
 
-def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
+def lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
     """A function of a vector and either a vector or a scalar."""
 
     @intrinsic
@@ -132,7 +149,7 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             other = args[1]
             if not isinstance(right, Vector):
-                other = _repeat(
+                other = repeat(
                     builder, context.cast(builder, other, right, types.float32), left.lanes
                 )
             return emit(builder, args[0], other)
@@ -144,7 +161,7 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
     # "contract" lets a product and a sum become one fused multiply-add.
-    function = _lanewise(
+    function = lanewise(
         lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
     )
     for symbol in symbols:
@@ -158,10 +175,10 @@ _define_operator((operator.sub,), "fsub")
 _define_operator((operator.mul,), "fmul")
 _define_operator((operator.truediv,), "fdiv")
 
-maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+maximum = lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
 
-with_first = _lanewise(
-    lambda builder, a, b: builder.insert_element(a, builder.extract_element(b, _INT(0)), _INT(0))
+with_first = lanewise(
+    lambda builder, a, b: builder.insert_element(a, builder.extract_element(b, INT(0)), INT(0))
 )
 
 
@@ -171,27 +188,25 @@ def total(_: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"vector.reduce.fadd.v{vector.lanes}f32"
-        return _call(builder, name, _FLOAT, _FLOAT(-0.0), args[0], fastmath=["reassoc"])
+        return call(builder, name, FLOAT, FLOAT(-0.0), args[0], fastmath=["reassoc"])
 
     return types.float32(vector), generate
 
 
 def _emit_times_power_of_two(builder: Any, vector: Any, exponent: Any) -> Any:
-    integers = ir.VectorType(_INT, vector.type.count)
+    integers = ir.VectorType(INT, vector.type.count)
     shifted = builder.shl(
-        builder.fptosi(exponent, integers), _repeat(builder, _INT(23), integers.count)
+        builder.fptosi(exponent, integers), repeat(builder, INT(23), integers.count)
     )
     return builder.bitcast(builder.add(builder.bitcast(vector, integers), shifted), vector.type)
 
 
 def _emit_rounded_product(builder: Any, vector: Any, factor: Any) -> Any:
-    return _call(
-        builder, f"rint.v{vector.type.count}f32", vector.type, builder.fmul(vector, factor)
-    )
+    return call(builder, f"rint.v{vector.type.count}f32", vector.type, builder.fmul(vector, factor))
 
 
-_times_power_of_two = _lanewise(_emit_times_power_of_two)
-_rounded_product = _lanewise(_emit_rounded_product)
+_times_power_of_two = lanewise(_emit_times_power_of_two)
+_rounded_product = lanewise(_emit_rounded_product)
 
 
 @inline

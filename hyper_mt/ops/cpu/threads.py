@@ -1,6 +1,7 @@
 """Running kernels on torch's tensors and threads."""
 
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ from torch import Tensor
 from hyper_mt.ops import backends
 from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.simd import Array, kernel
+
+# Numba keeps a number of threads for each thread that calls it.
+_chosen = threading.local()
 
 
 def arrays(*tensors: Tensor) -> list[Array]:
@@ -30,11 +34,17 @@ def share(count: int, thread: int, threads: int) -> tuple[int, int]:
 
 def use_torch_threads() -> int:
     """Make Numba use as many threads as torch, and return that number."""
-    backends.numba_process = os.getpid()
     wanted = torch.get_num_threads()
     threads: int = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    if torch.get_num_threads() != wanted:
+    if getattr(_chosen, "threads", None) != threads:
+        backends.numba_process, _chosen.threads = os.getpid(), threads
+        numba.set_num_threads(threads)
         # The two share OpenMP's pool, which Numba resizes when it starts.
-        torch.set_num_threads(wanted)
+        if torch.get_num_threads() != wanted:
+            torch.set_num_threads(wanted)
     return threads
+
+
+def count_parts(rows: int, stack: int) -> int:
+    """Enough for all threads, and equally many for each entry of a stack. None is empty."""
+    return stack * max(min(-(-use_torch_threads() // stack), rows // stack), 1)

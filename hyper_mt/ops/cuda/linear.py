@@ -33,6 +33,7 @@ def forward(
     residual: Tensor | None,
     heads: int,
     dropout: Dropout | None,
+    _: None,
 ) -> Tensor:
     precision = "bf16" if torch.is_autocast_enabled("cuda") else tiles.EXACT
     notes.settings = *(dropout or [None] * 4), precision

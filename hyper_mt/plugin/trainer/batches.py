@@ -86,6 +86,15 @@ def split_batch(sample: Sample, pad: int) -> Iterator[Sample]:
         yield _take(sample, rows, pad)
 
 
+def cut_shards(sample: Sample, tokens: int, pad: int) -> list[Sample]:
+    """Of about that many target tokens each. Dealt in turn, as a batch is sorted by length."""
+    if not _is_plain(sample):
+        raise UserError("--rsam-shard-tokens works on plain batches only: leave it out")
+    count = min(max(round(sample["ntokens"] / tokens), 1), sample["nsentences"])
+    rows = torch.arange(sample["nsentences"])
+    return [_take(sample, rows[first::count], pad) for first in range(count)]
+
+
 def draw_part(sample: Sample, fraction: float, pad: int) -> Sample:
     """That fraction of the sentences, rounded up, at random."""
     if "bundle" in sample:
@@ -97,6 +106,13 @@ def draw_part(sample: Sample, fraction: float, pad: int) -> Sample:
         )
     sentences = sample["nsentences"]
     return _take(sample, torch.randperm(sentences)[: math.ceil(fraction * sentences)], pad)
+
+
+def report(losses: Tensor, batches: list[Sample], by_sentence: bool) -> tuple[int, dict[str, Any]]:
+    """What the label-smoothed criterion would return with these batches' loss and NLL."""
+    counts = {name: sum(batch[name] for batch in batches) for name in ("ntokens", "nsentences")}
+    size = counts["nsentences" if by_sentence else "ntokens"]
+    return size, {"loss": losses[0], "nll_loss": losses[1], **counts, "sample_size": size}
 
 
 def _round_up(number: int, sizes: int, finest: int) -> int:
@@ -116,7 +132,7 @@ def _take(sample: Sample, rows: Tensor, pad: int) -> Sample:
     target = sample["target"][rows]
     return {
         "id": sample["id"][rows],
-        "nsentences": len(rows),
+        "nsentences": len(target),
         "ntokens": int((target != pad).sum()),
         "net_input": {name: value[rows] for name, value in sample["net_input"].items()},
         "target": target,

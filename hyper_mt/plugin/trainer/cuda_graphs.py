@@ -11,9 +11,10 @@ from hyper_mt.ops.cuda.capture import capturable
 from hyper_mt.ops.layout import Packed, PackedTokens
 from hyper_mt.ops.linear import lorentz_linear
 from hyper_mt.ops.loss import deferring_logits, linear_cross_entropy
+from hyper_mt.optim.gradients import add_gradients
 from hyper_mt.plugin.criterion import losses
 from hyper_mt.plugin.model import HyperTransformer
-from hyper_mt.plugin.trainer.batches import Grids, Sample
+from hyper_mt.plugin.trainer.batches import Grids, Sample, report
 
 logger = logging.getLogger(__name__)
 
@@ -38,16 +39,9 @@ class GraphedSteps:
         bundle = sample["bundle"]
         grids = bundle.grids if self.model.abilities.pads else (None, None)
         result = self.compute(bundle.rows.to(self.device, non_blocking=True), grids)
-        loss, nll = result[:2]
         flat = (weight * result[2:]).split([p.numel() for p in self.parameters])
-        gradients = [part.view_as(p) for part, p in zip(flat, self.parameters, strict=True)]
-        if earlier := [p.grad for p in self.parameters if p.grad is not None]:
-            torch._foreach_add_(gradients, earlier)
-        for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient
-        counts = {name: sample[name] for name in ("ntokens", "nsentences")}
-        size = counts["nsentences" if self.criterion.sentence_avg else "ntokens"]
-        return weight * loss, size, {"loss": loss, "nll_loss": nll, **counts, "sample_size": size}
+        add_gradients({p: part.view_as(p) for p, part in zip(self.parameters, flat, strict=True)})
+        return weight * result[0], *report(result, [sample], self.criterion.sentence_avg)
 
     def _compute(self, rows: Tensor, grids: Grids) -> Tensor:
         """The loss, the negative log-likelihood and all gradients, in one vector."""

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.models.transformer import TransformerModel
+from fairseq.models.transformer_lm import TransformerLanguageModel
 from torch import nn
 
 from hyper_mt.errors import UserError
-from hyper_mt.geometry.manifold import Lorentz
+from hyper_mt.geometry.manifold import Hyperboloid
+from hyper_mt.plugin.adapter import HyperModel
 from hyper_mt.plugin.criterion import FUSED_CRITERION
 from hyper_mt.plugin.model import HyperTransformer
 from hyper_mt.runs.checkpoint import OURS
@@ -32,16 +34,19 @@ def uses_plugin(cfg: Any) -> bool:
 
 def has_points(model: nn.Module) -> bool:
     """So has any model of a researcher's own that is made of `hyper_mt.nn`."""
-    return any(isinstance(getattr(p, "manifold", None), Lorentz) for p in model.parameters())
+    return any(isinstance(getattr(p, "manifold", None), Hyperboloid) for p in model.parameters())
 
 
 def check_training_flags(cfg: Any, with_points: bool = False) -> None:
     with_points = with_points or _is_hyperbolic(cfg)
     if _name(cfg.criterion) == FUSED_CRITERION and not _is_fusable(cfg):
         raise UserError(
-            f"{FUSED_CRITERION} needs --arch hyper_transformer, or --arch transformer with a plain "
+            f"{FUSED_CRITERION} needs one of our models, or fairseq's Transformer with a plain "
             "softmax in fp32: use --criterion label_smoothed_cross_entropy"
         )
+    is_translator = issubclass(ARCH_MODEL_REGISTRY.get(_name(cfg.model), object), HyperTransformer)
+    if is_translator and _name(cfg.task) == "language_modeling":
+        raise UserError("--task language_modeling has no source to encode: use --arch hyper_lm")
     if cfg.dataset.max_tokens is None and cfg.dataset.batch_size is None:
         raise UserError("a batch needs a size: set --max-tokens")
     if torch.cuda.is_available() and not cfg.common.cpu:
@@ -96,11 +101,14 @@ def _name(group: Any) -> str | None:
 
 
 def _is_hyperbolic(cfg: Any) -> bool:
-    return issubclass(ARCH_MODEL_REGISTRY.get(_name(cfg.model), object), HyperTransformer)
+    return issubclass(ARCH_MODEL_REGISTRY.get(_name(cfg.model), object), HyperModel)
 
 
 def _is_fusable(cfg: Any) -> bool:
-    if ARCH_MODEL_REGISTRY.get(_name(cfg.model)) is not TransformerModel:
+    if ARCH_MODEL_REGISTRY.get(_name(cfg.model)) not in (
+        TransformerModel,
+        TransformerLanguageModel,
+    ):
         return _is_hyperbolic(cfg)
     is_adaptive = getattr(cfg.model, "adaptive_softmax_cutoff", None)
     return not (is_adaptive or cfg.common.fp16 or cfg.common.bf16 or cfg.common.amp)

@@ -65,6 +65,10 @@ def replay(trainer: Any, samples: list[Any]) -> Tensor:
         total += loss.detach()
     for module in (model, trainer.criterion):
         trainer.optimizer.all_reduce_grads(module)
-    if workers > 1:
+    return mean_over_workers(trainer, total)
+
+
+def mean_over_workers(trainer: Any, total: Tensor) -> Tensor:
+    if trainer.data_parallel_world_size > 1:
         distributed_utils.all_reduce(total, trainer.data_parallel_process_group)
-    return total / workers
+    return total / trainer.data_parallel_world_size

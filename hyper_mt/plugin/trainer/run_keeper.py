@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 SAVED: set[Path] = set()
 # The saved optimizer state, or the best score so far, would mean something else.
 _FIXED = """task criterion optimizer best-checkpoint-metric maximize-best-checkpoint-metric
-    init-gain""".split()
+    init-gain matrix-optimizer""".split()
 
 
 class Finished(SystemExit):

@@ -18,8 +18,8 @@ from hyper_mt.errors import UserError
 from hyper_mt.ops.cuda import capture
 from hyper_mt.ops.dispatch import KERNELS_ON
 from hyper_mt.plugin.abilities import examine
-from hyper_mt.plugin.model import HyperTransformer
-from hyper_mt.plugin.optimizer import FairseqRiemannianSAM
+from hyper_mt.plugin.adapter import HyperModel
+from hyper_mt.plugin.optimizer import FairseqRiemannianAdam, FairseqRiemannianSAM
 from hyper_mt.plugin.task import adopt
 from hyper_mt.plugin.trainer import passes
 from hyper_mt.plugin.trainer.batches import join_batches, split_batch
@@ -28,6 +28,7 @@ from hyper_mt.plugin.trainer.guards import check_training_flags, has_points
 from hyper_mt.plugin.trainer.health import diagnose
 from hyper_mt.plugin.trainer.paths import GRAPHS, choose_path
 from hyper_mt.plugin.trainer.run_keeper import RunKeeper
+from hyper_mt.plugin.trainer.shards import Shards
 from hyper_mt.runs.checkpoint import OURS
 from hyper_mt.runs.storage import save_checkpoint
 from hyper_mt.support.memory import reuse_freed_memory
@@ -57,39 +58,54 @@ class PluginTrainer(Trainer):
         # With several workers, fairseq would leave the model on the CPU until it wraps it.
         self.get_model().to(self.device)
         self.keeper = RunKeeper(cfg, task)
+        self.shards: Shards | None = None
         self._choose_path()
 
     def _choose_path(self) -> None:
         model, workers = self.get_model(), self.cfg.distributed_training
-        if isinstance(model, HyperTransformer) and KERNELS_ON.get():
+        if isinstance(model, HyperModel) and KERNELS_ON.get():
             model.abilities = examine(model)
         path = choose_path(self)
         logger.info("path: %s", path)
-        if isinstance(model, HyperTransformer) and KERNELS_ON.get() and not model.abilities.defers:
+        if isinstance(model, HyperModel) and KERNELS_ON.get() and not model.abilities.defers:
             logger.info("the model works on its logits, so the loss computes all of them")
-        # pytorch_ddp reduces from hooks in the backward pass, which a graph does not run. Nor
-        # can it find the parameters behind deferred logits.
-        if path == GRAPHS or (
-            workers.find_unused_parameters and isinstance(model, HyperTransformer)
+        # pytorch_ddp reduces from hooks in the backward pass, which a graph does not run, and
+        # which is too early for shards. Nor can it find the parameters behind deferred logits.
+        has_shards = getattr(self.cfg.optimizer, "rsam_shard_tokens", 0) > 0
+        if (
+            path == GRAPHS
+            or has_shards
+            or (workers.find_unused_parameters and isinstance(model, HyperModel))
         ):
             workers.ddp_backend = "legacy_ddp"
         if path == GRAPHS:
             self.task.graphed_steps = GraphedSteps(model, self.get_criterion())
+
+    def _build_optimizer(self) -> None:
+        super()._build_optimizer()
+        if isinstance(self.optimizer, FairseqRiemannianAdam):
+            self.optimizer.find_matrices(self.get_model())
+        if isinstance(self.optimizer, FairseqRiemannianSAM) and self.optimizer.has_shards:
+            self.shards = self.shards or Shards(self)
+            self.task.train_step = self.shards.train_step
 
     def train_step(self, samples: list[Any], raise_oom: bool = True) -> Any:
         """Give SAM a way to run the update's batches again, and size them for the device."""
         # At an epoch's ragged end, a worker with [real, dummy] would keep its gradient but lose
         # its token count. A dummy batch is needed only by a worker that has nothing else.
         samples = [sample for sample in samples if sample] or samples[:1]
-        model = self.get_model()
-        if hasattr(self.task, "graphed_steps"):
+        model, optimizer = self.get_model(), self.optimizer
+        if self.shards:
+            samples = [part for sample in samples for part in self.shards.cut(sample)]
+        elif hasattr(self.task, "graphed_steps"):
             pad, limit = self.task.target_dictionary.pad(), self.task.graphed_steps.max_tokens
             samples = join_batches(samples, pad, limit)
-        elif isinstance(model, HyperTransformer) and not self.cuda:
+        elif isinstance(model, HyperModel) and not self.cuda:
             pad = self.task.target_dictionary.pad()
             samples = [part for sample in samples for part in split_batch(sample, pad)]
-        if isinstance(self.optimizer, FairseqRiemannianSAM):
-            self.optimizer.replay = functools.partial(passes.replay, self, samples)
+        if isinstance(optimizer, FairseqRiemannianSAM):
+            replay = functools.partial(passes.replay, self, samples)
+            optimizer.replay = self.shards.take_loss if self.shards else replay
         # Left to fairseq, one worker would skip batches for ever, and several lose step.
         with _memory_errors_explained(), capture.enabled(hasattr(self.task, "graphed_steps")):
             return super().train_step(samples, raise_oom=True)

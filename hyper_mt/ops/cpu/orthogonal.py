@@ -1,0 +1,34 @@
+"""`ops.orthogonal.orthogonalize`."""
+
+import numba
+import numpy as np
+
+from hyper_mt.ops.constants import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS
+from hyper_mt.ops.cpu.matrix import multiply, scratch, transpose
+from hyper_mt.ops.cpu.rows import ONE
+from hyper_mt.ops.cpu.simd import WIDE, Array, allocating, load, store
+from hyper_mt.ops.cpu.threads import parallel
+
+
+@allocating
+def _orthogonalize(matrix: Array) -> None:
+    (rows, columns), (a, b, c) = matrix.shape, NEWTON_SCHULZ
+    transposed, gram, factor = scratch(columns, rows), scratch(rows, rows), scratch(rows, rows)
+    x = scratch(rows, columns)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        transpose(matrix, transposed, ONE)
+        transpose(transposed, x, ONE)
+        multiply(x, transposed, gram, False)
+        multiply(gram, gram, factor, False)
+        for i in range(rows):
+            for j in range(0, rows, WIDE):
+                store(factor, i, j, load(factor, i, j, WIDE) * c + load(gram, i, j, WIDE) * b)
+            factor[i, i] += np.float32(a)
+        multiply(factor, x, matrix, False)
+
+
+@parallel
+def orthogonalize(matrices: Array) -> None:
+    """In place, on matrices of norm 1."""
+    for n in numba.prange(len(matrices)):
+        _orthogonalize(matrices[n])

@@ -1,0 +1,137 @@
+"""SAM's way uphill and back: lines 2 and 4 of the five in `sam.py`."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hyper_mt.geometry.manifold import manifold_of
+from hyper_mt.ops.moves import carry_back, climb, squared_gradient_norms
+from hyper_mt.ops.stacks import stacked
+from hyper_mt.optim.gradients import dense, moving_weights, total_norm
+
+
+class Ascent:
+    """Inside its block the weights are w_adv = R_w(ρ·g), and after it a saved copy of w."""
+
+    def __init__(self, gradients: dict[Tensor, Tensor], rho: float, normalize: bool) -> None:
+        self._gradients, self._rho, self._normalize = gradients, rho, normalize
+        self._uphill: dict[Tensor, Tensor] = {}  # of the points whose gradients are still there
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> "Ascent":
+        weights = list(self._gradients)
+        with contextlib.ExitStack() as exits, moving_weights():
+            if weights:
+                self._saved = dict(zip(weights, torch._foreach_mul(weights, 1.0), strict=True))
+                exits.callback(self._restore)
+                self._ascend()
+            self._gradients, self._exits = {}, exits.pop_all()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._exits.close()
+
+    def carry_back(self) -> None:
+        """After the block: replace the points' gradients by Δ."""
+        while self._uphill:
+            points, uphill = self._uphill.popitem()
+            if points.grad is not None:
+                points.grad = _carried(points.detach(), manifold_of(points), uphill, points.grad)
+
+    def carry_back_on_arrival(self) -> None:
+        """Inside the block: do that as autograd computes them, before anything sums them."""
+        while self._uphill:
+            points, uphill = self._uphill.popitem()
+            carry = functools.partial(_carried, self._saved[points], manifold_of(points), uphill)
+            hook = points.register_hook(lambda gradient, carry=carry: carry(gradient.clone()))
+            self._exits.callback(hook.remove)
+
+    def _ascend(self) -> None:
+        flat = {p: dense(g) for p, g in self._gradients.items() if manifold_of(p) is None}
+        curved = [
+            (p, manifold_of(p), dense(g)) for p, g in self._gradients.items() if p not in flat
+        ]
+        rho = next(iter(self._gradients)).new_full((), self._rho)
+        if self._normalize:
+            squares = sum(squared_gradient_norms(p.detach(), m, g).sum() for p, m, g in curved)
+            rho = _per_length(self._rho, squares + total_norm(flat.values()).square())
+        if flat:
+            torch._foreach_add_([*flat], torch._foreach_mul([*flat.values()], rho))
+        for points, manifold, gradient in curved:
+            self._uphill[points] = climb(points.detach(), manifold, gradient, rho)
+            points.copy_(self._uphill[points])
+
+    def _restore(self) -> None:
+        with moving_weights():
+            torch._foreach_copy_([*self._saved], [*self._saved.values()])
+        self._saved = {}
+
+
+def ascend_in_stacks(
+    model: nn.Module, compute_loss: Callable[[], Tensor], shards: int, rho: float
+) -> dict[Tensor, Tensor]:
+    """The sum of that many shards' Δ, after a normalised ascent of each, in two passes for all.
+
+    `compute_loss` sums the shards' losses, under stacks of weights: see `ops/stacks.py`.
+    """
+    at_rest: dict[Tensor, Tensor] = {
+        p: p.detach().repeat(shards, *[1] * p.dim()) for p in model.parameters()
+    }
+
+    def gradients_at(stacks: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        leaves = {p: stack.detach().requires_grad_(p.requires_grad) for p, stack in stacks.items()}
+        trained = {p: leaf for p, leaf in leaves.items() if p.requires_grad}
+        with stacked(model, leaves):
+            found = torch.autograd.grad(compute_loss(), [*trained.values()], allow_unused=True)
+        return {p: dense(g) for p, g in zip(trained, found, strict=True) if g is not None}
+
+    with rewinding(model.parameters()):
+        gradients = gradients_at(at_rest)
+    squares = [
+        squared_gradient_norms(at_rest[p].flatten(0, 1), manifold, g.flatten(0, 1))
+        .view(shards, -1)
+        .sum(1)
+        if (manifold := manifold_of(p))
+        else torch.linalg.vector_norm(g.reshape(shards, -1), dim=1).square()
+        for p, g in gradients.items()
+    ]
+    lengths, uphill = _per_length(rho, torch.stack(squares).sum(0)), dict(at_rest)
+    for p, gradient in gradients.items():
+        length = lengths.view(-1, *[1] * p.dim())
+        if manifold := manifold_of(p):
+            step = (gradient * length).flatten(0, 1)
+            moved = climb(at_rest[p].flatten(0, 1), manifold, step, lengths.new_ones(()))
+            uphill[p] = moved.view_as(gradient)
+        else:
+            uphill[p].addcmul_(gradient, length)
+    gradients = gradients_at(uphill)
+    for p in filter(manifold_of, gradients):
+        rest, up, gradient = (part[p].flatten(0, 1) for part in (at_rest, uphill, gradients))
+        gradients[p] = carry_back(rest, manifold_of(p), gradient, up).view(shards, *p.shape)
+    return {p: gradient.sum(0) for p, gradient in gradients.items()}
+
+
+@contextlib.contextmanager
+def rewinding(parameters: Any) -> Iterator[None]:
+    """After the block, torch draws again the random numbers that it drew inside."""
+    cpu_state, devices = torch.get_rng_state(), {p.device for p in parameters if not p.is_cpu}
+    states = {d: torch.get_device_module(d).get_rng_state(d) for d in devices}
+    yield
+    torch.set_rng_state(cpu_state)
+    for device, state in states.items():
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+def _per_length(rho: float, squared_norm: Tensor) -> Tensor:
+    """ρ/‖g‖."""
+    return torch.where(squared_norm <= 0, 0.0, rho / squared_norm.sqrt())
+
+
+def _carried(points: Tensor, manifold: Any, uphill: Tensor, gradient: Tensor) -> Tensor:
+    with moving_weights():
+        carried: Tensor = carry_back(points, manifold, dense(gradient), uphill)
+        return carried.sparse_mask(gradient.coalesce()) if gradient.is_sparse else carried
