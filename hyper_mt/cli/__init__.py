@@ -13,12 +13,38 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import hyper_mt
-from hyper_mt.cli import average, demo, evaluate, kg, prepare, report, score, train, translate
+from hyper_mt.cli import (
+    average,
+    demo,
+    evaluate,
+    export,
+    inspect,
+    kg,
+    logprob,
+    prepare,
+    report,
+    score,
+    train,
+    translate,
+)
 from hyper_mt.errors import UserError
 from hyper_mt.support.memory import lasting
 from hyper_mt.support.progress import discard_stdout
 
-COMMANDS = (demo, prepare, train, average, translate, score, evaluate, report, kg)
+COMMANDS = (
+    demo,
+    prepare,
+    train,
+    average,
+    translate,
+    logprob,
+    score,
+    evaluate,
+    report,
+    inspect,
+    export,
+    kg,
+)
 
 
 class _Parser(argparse.ArgumentParser):

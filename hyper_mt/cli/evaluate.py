@@ -7,7 +7,11 @@ from hyper_mt.cli.score import print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_decoding(parser)
+    options.add_run(parser)
+    options.add_search(parser)
+    options.add_checkpoint(parser)
+    options.add_device(parser)
+    options.add_code(parser)
     options.add_data(parser)
     options.add_split(parser)
     options.add_scoring(parser)
@@ -24,4 +28,6 @@ def run(args: argparse.Namespace) -> None:
     data = DataFolder.open(args.data, *folder.languages)
     trained = Trained(folder, folder.choose_checkpoint(args.checkpoint))
     given = {name: getattr(args, name) for name in ("tokenize", "lowercase") if getattr(args, name)}
-    print_scores([evaluate(trained, data, args.split, args.beam, args.lenpen, given)], args.json)
+    print_scores(
+        [evaluate(trained, data, args.split, args.beam, args.lenpen, given, args.device)], args.json
+    )

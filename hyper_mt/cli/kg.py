@@ -4,9 +4,16 @@ import argparse
 import dataclasses
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hyper_mt.cli import options
+from hyper_mt.errors import UserError
 from hyper_mt.kg.settings import GraphSettings, flag_of
+from hyper_mt.support.progress import say
+
+if TYPE_CHECKING:
+    from hyper_mt.kg.graph import Graph
+    from hyper_mt.kg.predictor import LinkPredictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     train.add_argument(
         "--data",
         type=Path,
-        metavar="DIR",
-        help="has train.txt, valid.txt and test.txt (default: download the recipe's)",
+        metavar="PATH",
+        help="a folder or an archive with train.txt, valid.txt and test.txt, or one file to split "
+        "(default: the run's own, or else the recipe's benchmark)",
     )
     options.add_archives(train)
     options.add_encoding(train)
@@ -53,7 +61,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     given = predict.add_mutually_exclusive_group(required=True)
     given.add_argument("--head", help="find tails for this entity")
     given.add_argument("--tail", help="find heads for this entity")
-    predict.add_argument("--relation", required=True)
+    given.add_argument(
+        "--queries", type=Path, metavar="F", help="triples with ? for the head or for the tail"
+    )
+    predict.add_argument("--relation", help="with --head or --tail")
+    options.add_encoding(predict)
     predict.add_argument(
         "--top", type=int, default=10, metavar="N", help="how many candidates (default: 10)"
     )
@@ -68,7 +80,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace, device: str) -> None:
     """Train a link predictor, or resume."""
-    from hyper_mt.kg.graph import Graph
     from hyper_mt.kg.training import train
     from hyper_mt.support.memory import reuse_freed_memory
 
@@ -76,11 +87,7 @@ def _train(args: argparse.Namespace, device: str) -> None:
         f.name: getattr(args, f.name) for f in dataclasses.fields(GraphSettings) if f.name in args
     }
     settings = GraphSettings.from_recipe(args.recipe, **overrides)
-    graph = (
-        Graph.read(args.data, args.encoding)
-        if args.data
-        else Graph.download(settings.benchmark, args.archives, args.stand_in)
-    )
+    graph = _graph(args, settings)
     sizes = ", ".join(f"{len(facts):,} {split}" for split, facts in graph.splits.items())
     print(
         f"{len(graph.entities):,} entities, {len(graph.relations):,} relations; {sizes} triples",
@@ -89,6 +96,26 @@ def _train(args: argparse.Namespace, device: str) -> None:
     reuse_freed_memory()
     best = train(graph, settings, args.out, device)
     print(f"best model: epoch {best['epoch']}, validation MRR {best['mrr']:.4f}")
+
+
+def _graph(args: argparse.Namespace, settings: GraphSettings) -> "Graph":
+    from hyper_mt.kg.graph import Graph
+    from hyper_mt.kg.run import GraphRun
+
+    begun = GraphRun.open(args.out) if GraphRun.is_at(args.out) else None
+    if args.data:
+        given = Graph.read(args.data, args.encoding, settings.seed)
+    elif begun and begun.settings.get("benchmark") == settings.benchmark and not args.archives:
+        given = begun.graph()
+    else:
+        given = Graph.download(settings.benchmark, args.archives, args.stand_in)
+    graph = given.without_leaks()
+    if leaks := len(given.splits["train"]) - len(graph.splits["train"]):
+        if begun and begun.data_fingerprint == given.fingerprint():
+            say(f"warning: this run trains on {leaks:,} held-out facts, so its scores are too high")
+            return given
+        say(f"dropped {leaks:,} validation and test facts from the training split")
+    return graph
 
 
 def _evaluate(args: argparse.Namespace, device: str) -> None:
@@ -109,7 +136,12 @@ def _predict(args: argparse.Namespace, device: str) -> None:
     """Print the best candidates for a missing head or tail."""
     from hyper_mt.kg.predictor import LinkPredictor
 
+    if (args.relation is None) == (args.queries is None):
+        raise UserError("give --relation with --head or --tail, or else --queries alone")
     predictor = LinkPredictor.load(args.run, device)
+    if args.queries:
+        _answer_file(predictor, args)
+        return
     candidates = predictor.predict(
         head=args.head, relation=args.relation, tail=args.tail, top=args.top
     )
@@ -121,6 +153,24 @@ def _predict(args: argparse.Namespace, device: str) -> None:
             f"{candidate.score:8.3f}  {candidate.name}"
             + (f"  (known: {candidate.known})" if candidate.known else "")
         )
+
+
+def _answer_file(predictor: "LinkPredictor", args: argparse.Namespace) -> None:
+    """A line for each candidate: the query's number, the fact, its score, and where it is known."""
+    from hyper_mt.data.text import read_lines
+    from hyper_mt.kg.triples import parse_queries
+
+    queries = parse_queries(
+        read_lines(args.queries, args.encoding), str(args.queries), predictor.graph.entities
+    )
+    answers = zip(queries, predictor.predict_all(queries, args.top), strict=True)
+    for number, ((head, relation, tail), candidates) in enumerate(answers, 1):
+        if args.json:
+            print(json.dumps([vars(one) for one in candidates], ensure_ascii=False))
+            continue
+        for one in candidates:
+            fact = head or one.name, relation, tail or one.name
+            print(number, *fact, f"{one.score:.3f}", one.known or "", sep="\t")
 
 
 _ACTIONS = (_train, _evaluate, _predict)

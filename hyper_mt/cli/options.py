@@ -2,6 +2,12 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hyper_mt.support.memory import lasting
+
+if TYPE_CHECKING:
+    from hyper_mt.decoding.translator import Translator
 
 
 def add_encoding(parser: argparse.ArgumentParser) -> None:
@@ -73,15 +79,62 @@ def add_recipe(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_decoding(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
+def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--beam", type=int, metavar="N", help="beam size (default: the recipe's)")
     parser.add_argument("--lenpen", type=float, help="length penalty (default: the recipe's)")
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint",
         help="best, last, average or a file (default: average if no worse, or else best)",
     )
-    add_code(parser)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", help="cpu, cuda or cuda:N (default: a GPU, where that is faster)"
+    )
+
+
+def add_side(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--side",
+        choices=("source", "target"),
+        default="source",
+        help="whose words (default: source)",
+    )
+
+
+def add_lines(parser: argparse.ArgumentParser) -> None:
+    """For a command that reads lines of text, and writes one for each."""
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="F",
+        help="default: standard output; UTF-8, compressed if it ends in .gz, .xz or .bz2",
+    )
+    parser.add_argument(
+        "--tokenized", action="store_true", help="for an IWSLT'14 run: take and give tokenised text"
+    )
+    add_encoding(parser)
+
+
+def add_translator(parser: argparse.ArgumentParser, ensembles: bool = True) -> None:
+    """What `load_translator` needs."""
+    parser.add_argument(
+        "runs", nargs="+" if ensembles else 1, type=Path, metavar="RUN", help="a run folder"
+    )
+    for add in add_checkpoint, add_device, add_subword_model, add_moved_data, add_code:
+        add(parser)
+
+
+def load_translator(args: argparse.Namespace) -> "Translator":
+    with lasting():
+        from hyper_mt.decoding.translator import Translator
+
+    places = {"data": args.data, "sentencepiece_model": args.subword_model}
+    return Translator.load(args.runs, args.checkpoint, device=args.device, **places)
 
 
 def add_code(parser: argparse.ArgumentParser) -> None:

@@ -51,10 +51,12 @@ class Dictionary:
 
     def spell(self, ids: Iterable[int], unknown: str = "<unk>") -> str:
         """The text of a sentence. It needs no subword model."""
-        text = b"".join(
-            unknown.encode() + self._gap if n == UNK else self._spellings[n] for n in ids
-        )
+        spellings = self._spellings
+        text = b"".join([self.spelling(n, unknown) if n == UNK else spellings[n] for n in ids])
         return tidy(text.decode(errors="replace"))
+
+    def spelling(self, n: int, unknown: str = "<unk>") -> bytes:
+        return unknown.encode() + self._gap if n == UNK else self._spellings[n]
 
     def starts_word(self, before: int, after: int) -> bool:
         return self._spellings[before].endswith(b" ") or self._spellings[after].startswith(b" ")

@@ -64,7 +64,8 @@ class Assembly:
     def attend(
         self, query: Value, key_value: Value, *, heads: int, scale: Tensor, causal: bool
     ) -> Value:
-        kind, start = replay.ATTEND, self._history_width
+        kind = replay.ATTEND if query.side == SOURCE else replay.ATTEND_ACROSS
+        start = self._history_width
         if key_value.side == TARGET:
             kind, self._history_width = replay.ATTEND_BACK, start + key_value.width
         options = {
@@ -75,36 +76,39 @@ class Assembly:
         }
         return self.add(kind, query.side, query.width, query, key_value, **options)
 
-    def finish(self, x: Value, weight: Tensor, bias: Tensor, pad: int) -> Program:
-        """With the logits x·weightᵀ + bias."""
+    def finish(self, outputs: list[tuple[Value, Tensor, Tensor]], pad: int) -> Program:
+        """With the logits x·weightᵀ + bias of each model."""
         sides = [
             [value for value in self._values if value.side == side] for side in (SOURCE, TARGET)
         ]
-        slots = _assign_slots([*sides[SOURCE], *sides[TARGET]], x)
-        filler = -len(bias) % WIDE
-        blocks = functional.pad(weight, (0, 0, 0, filler)).unflatten(0, (-1, WIDE)).mT
+        results, weights, biases = zip(*outputs, strict=True)
+        slots = _assign_slots([*sides[SOURCE], *sides[TARGET]], set(results))
+        filler, dim = -len(biases[0]) % WIDE, max(x.width for x in results)
+        weight = torch.stack([functional.pad(w, (0, dim - w.shape[1], 0, filler)) for w in weights])
+        bias = functional.pad(torch.stack(biases), (0, filler), value=-torch.inf)
         return Program(
             source=_instructions(sides[SOURCE], slots),
             target=_instructions(sides[TARGET], slots),
             constants=torch.cat(self._constants).numpy(),
             slots=max(slots.values()) + 1,
             history_width=self._history_width,
-            result=slots[x],
-            output=_on_cpu(blocks).numpy(),
-            output_bias=_on_cpu(functional.pad(bias, (0, filler), value=-torch.inf))
-            .view(-1, WIDE)
-            .numpy(),
+            results=np.array([slots[x] for x in results]),
+            output=_on_cpu(weight.unflatten(1, (-1, WIDE)).mT).numpy(),
+            output_bias=_on_cpu(bias.unflatten(1, (-1, WIDE))).numpy(),
             source_vocab_size=self.vocab_sizes[SOURCE],
             pad=pad,
             eos=EOS,
         )
 
 
-def _assign_slots(values: list[Value], result: Value) -> dict[Value, int]:
+def _assign_slots(values: list[Value], results: set[Value]) -> dict[Value, int]:
     """A slot is used again after its value's last use, so that few rows stay in the cache."""
     last_use = {used: n for n, value in enumerate(values) for used in value.inputs}
     # Every step of the target reads these again.
-    kept = {result, *(used for value in values for used in value.inputs if used.side != value.side)}
+    kept = {
+        *results,
+        *(used for value in values for used in value.inputs if used.side != value.side),
+    }
     slots: dict[Value, int] = {}
     free, fresh = list[int](), itertools.count()
     for n, value in enumerate(values):

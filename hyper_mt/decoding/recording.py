@@ -5,7 +5,7 @@ tokens is a value, which is noted and not computed. Whatever does not is a const
 a table by position. Any operation on a value that the search lacks ends the recording.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,8 +31,18 @@ class NotReplayable(Exception):
 
 
 @torch.no_grad()
-def record(forward: Forward, lengths: tuple[int, int], pad: int, device: torch.device) -> Program:
-    recorder = _Recorder(lengths, pad)
+def record(
+    models: Sequence[Forward], lengths: tuple[int, int], pad: int, device: torch.device
+) -> Program:
+    assembly = Assembly()
+    return assembly.finish(
+        [_output(m, _Recorder(lengths, pad, assembly), device) for m in models], pad
+    )
+
+
+def _output(
+    forward: Forward, recorder: "_Recorder", device: torch.device
+) -> tuple[Value, Tensor, Tensor]:
     tokens = [recorder.tokens(side, device) for side in (SOURCE, TARGET)]
     try:
         with recorder, deferring_logits():
@@ -43,10 +53,9 @@ def record(forward: Forward, lengths: tuple[int, int], pad: int, device: torch.d
         raise NotReplayable("works on its logits, or cannot be recorded") from error
     if not isinstance(logits, DeferredLogits) or recorder.holds(logits.weight, logits.bias):
         raise NotReplayable("does not end in an output layer")
-    assembly, x = recorder.assembly, recorder.value(logits.x, TARGET)
-    if assembly.vocab_sizes[TARGET] < len(logits.weight):
+    if recorder.assembly.vocab_sizes[TARGET] < len(logits.weight):
         raise NotReplayable("can write words that it cannot read")
-    return assembly.finish(x, logits.weight, logits.bias, pad)
+    return recorder.value(logits.x, TARGET), logits.weight, logits.bias
 
 
 @dataclass(frozen=True)
@@ -57,9 +66,9 @@ class _Placeholder:
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, lengths: tuple[int, int], pad: int) -> None:
+    def __init__(self, lengths: tuple[int, int], pad: int, assembly: Assembly) -> None:
         super().__init__()
-        self.lengths, self.pad, self.assembly = lengths, pad, Assembly()
+        self.lengths, self.pad, self.assembly = lengths, pad, assembly
         self._placeholders: dict[int, _Placeholder] = {}
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

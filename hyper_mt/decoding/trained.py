@@ -1,26 +1,16 @@
-"""One checkpoint of a run, ready to translate ids into text."""
+"""One checkpoint of a run, as a model."""
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
-from hyper_mt.data.dictionary import EOS
-from hyper_mt.decoding.fast_search import fast_search
 from hyper_mt.decoding.loading import load_model
-from hyper_mt.ops.dispatch import KERNELS_ON
+from hyper_mt.decoding.search import Decoding
+from hyper_mt.errors import UserError
 from hyper_mt.runs.checkpoint import Checkpoint
-from hyper_mt.runs.conventions import check_decoding
 from hyper_mt.runs.provenance import are_alike, imported_user_dirs, sample_outputs
 from hyper_mt.runs.run import Run
-from hyper_mt.support.forks import safe_after_fork
 from hyper_mt.support.progress import say
 from hyper_mt.transformer.model import Transformer
-
-# Sources with their EOS, the beam and the length penalty → translations without.
-Search = Callable[[Sequence[Sequence[int]], int, float], list[list[int]]]
 
 
 class Trained:
@@ -63,64 +53,22 @@ class Trained:
             return self.model.model.max_positions()
         return network.config.max_source_positions, network.config.max_target_positions
 
-    @property
-    def search(self) -> Search:
-        return (KERNELS_ON.get() and self._fast_search) or self._general_search
-
-    @functools.cached_property
-    def _fast_search(self) -> Search | None:
-        return (
-            fast_search(self.model, self.max_positions, torch.device("cpu"))
-            if self.network
-            else None
-        )
-
-    @functools.cached_property
-    def _general_search(self) -> Search:
-        from hyper_mt.plugin.decoding import FairseqModel, GeneralSearch
-
-        is_bare = isinstance(self.model, Transformer)
-        return GeneralSearch(
-            FairseqModel.around(self.model, self.source, self.target) if is_bare else self.model
-        )
-
-    def decoding(self, beam: int | None, lenpen: float | None) -> tuple[int, float]:
+    def decoding(self, beam: int | None = None, lenpen: float | None = None) -> Decoding:
         """By default, the run's own."""
-        beam = self.run.decode["beam"] if beam is None else beam
-        lenpen = self.run.decode["lenpen"] if lenpen is None else lenpen
-        check_decoding(beam, lenpen)
-        return int(beam), float(lenpen)
-
-    @safe_after_fork
-    def translate(self, sources: Sequence[list[int]], beam: int, lenpen: float) -> list[str]:
-        """Ids without EOS to text: empty for empty, and in pieces if too long."""
-        pieces = [self._cut(ids) for ids in sources]
-        found = iter(
-            self.search([[*piece, EOS] for line in pieces for piece in line], beam, lenpen)
+        own = self.run.decode
+        return Decoding(
+            own["beam"] if beam is None else beam, own["lenpen"] if lenpen is None else lenpen
         )
-        joined = (
-            itertools.chain.from_iterable(itertools.islice(found, len(line))) for line in pieces
-        )
-        return [self.target.spell(ids) for ids in joined]
 
-    def _cut(self, ids: list[int]) -> list[list[int]]:
-        """A line whole if it fits, and else sentence by sentence, or between words if need be."""
-        # Half the target's limit, so that a translation may be twice as long as its source.
-        source_limit, target_limit = self.max_positions
-        longest = max(min(source_limit, target_limit // 2) - 1, 1)
-        if len(ids) <= longest:
-            return [ids] if ids else []
-        pieces, start = [], 0
-        while start < len(ids):
-            stop = min(start + longest, len(ids))
-            ends = range(start + 1, stop + 1)
-            words = [
-                i for i in ends if i == len(ids) or self.source.starts_word(ids[i - 1], ids[i])
-            ]
-            sentences = [
-                i for i in words if self.source.symbols[ids[i - 1]].endswith((".", "!", "?"))
-            ]
-            stop = sentences[0] if sentences else words[-1] if words else stop
-            pieces.append(ids[start:stop])
-            start = stop
-        return pieces
+    def check_partner(self, other: "Trained") -> None:
+        """Refuse one that cannot be in an ensemble with this."""
+        for what, read in (
+            ("languages", lambda one: one.run.languages),
+            ("vocabularies", lambda one: (one.source.symbols, one.target.symbols)),
+            ("tokenisations", lambda one: one.run.moses),
+        ):
+            if read(self) != read(other):
+                raise UserError(
+                    f"{self.run.path} and {other.run.path} have different {what}, so they make no "
+                    "ensemble: train both on one data folder, or prepare with --vocab-from"
+                )

@@ -9,6 +9,8 @@ from hyper_mt.data.folder import DataFolder
 from hyper_mt.data.pool import chunks
 from hyper_mt.data.subwords import subword_encoder
 from hyper_mt.data.text import read_lines
+from hyper_mt.decoding.ensemble import Ensemble
+from hyper_mt.decoding.search import Decoding
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.decoding.translator import LINES_AT_ONCE
 from hyper_mt.errors import UserError
@@ -31,9 +33,10 @@ def evaluate(
     beam: int | None = None,
     lenpen: float | None = None,
     conventions: Settings | None = None,
+    device: str | None = None,
 ) -> Score:
     """The score, whose name is that of the file of translations. They are always made anew."""
-    translations = translate_split(trained, data, split, beam, lenpen)
+    translations = translate_split(trained, data, split, beam, lenpen, device)
     path = translations_path(
         trained, data, split, trained.decoding(beam, lenpen), trained.is_faithful
     )
@@ -66,10 +69,13 @@ def translate_split(
     split: str,
     beam: int | None = None,
     lenpen: float | None = None,
+    device: str | None = None,
 ) -> list[str]:
     decoding, sources = trained.decoding(beam, lenpen), _sources(trained, data, split)
-    parts = (trained.translate(part, *decoding) for part in chunks(sources, LINES_AT_ONCE))
-    return list(track(itertools.chain.from_iterable(parts), "translating", "lines", len(sources)))
+    models = Ensemble([trained], device)
+    parts = (models.translate(part, decoding) for part in chunks(sources, LINES_AT_ONCE))
+    found = track(itertools.chain.from_iterable(parts), "translating", "lines", len(sources))
+    return [trained.target.spell(best.ids) for (best,) in found]
 
 
 def keep_translations(path: Path, translations: list[str]) -> Path:
@@ -83,10 +89,11 @@ def keep_translations(path: Path, translations: list[str]) -> Path:
 
 
 def translations_path(
-    trained: Trained, data: DataFolder, split: str, decoding: tuple[int, float], faithful: bool
+    trained: Trained, data: DataFolder, split: str, decoding: Decoding, faithful: bool
 ) -> Path:
     """Those by the code that trained the weights have a name that no other code's take."""
-    digest = hashlib.sha256(repr((decoding, split_text(data, split, data.source))).encode())
+    settings = int(decoding.beam), float(decoding.lenpen)
+    digest = hashlib.sha256(repr((settings, split_text(data, split, data.source))).encode())
     digest.update(trained.checkpoint.path.read_bytes())
     parts = (
         split,

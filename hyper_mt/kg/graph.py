@@ -2,22 +2,25 @@
 
 import hashlib
 import json
+import random
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from hyper_mt.data.compression import find_file
-from hyper_mt.data.download import Download, fetch, member_lines
-from hyper_mt.data.text import read_lines
+from hyper_mt.data.download import Download, fetch
 from hyper_mt.errors import UserError
+from hyper_mt.kg.files import read_files
 from hyper_mt.kg.triples import Triple, parse_triples
 
 SPLITS = ("train", "valid", "test")
 # Ranks are counted in float32, which is exact up to here.
 MAX_ENTITIES = 1 << 24
+# Of a graph in one file, a tenth validates and a tenth tests, but no more facts than this each.
+MAX_HELD_OUT = 5000
 
 _CONVE = "https://github.com/TimDettmers/ConvE/raw/f3c0eb286025410fa5b4c04696c918264163d0ca"
 DOWNLOADS = {
@@ -54,20 +57,26 @@ class Graph:
         return cls(entities, relations, splits)
 
     @classmethod
-    def read(cls, path: Path, encoding: str = "utf-8") -> "Graph":
-        """From a folder or a tar archive with train.txt, valid.txt and test.txt."""
-        triples = {}
-        for split in SPLITS:
-            file = path / f"{split}.txt"
-            lines = (
-                member_lines(path, file.name)
-                if path.is_file()
-                else read_lines(find_file(file) or file, encoding)
-            )
-            triples[split] = parse_triples(lines, str(file))
-            if not triples[split]:
-                raise UserError(f"{file} has no triples: each of the three files needs some")
-        return cls.of(triples)
+    def read(cls, path: Path, encoding: str = "utf-8", seed: int = 1) -> "Graph":
+        """From a folder or an archive with the three splits, or from one file, split by `seed`."""
+        files = read_files(path, SPLITS, encoding)
+        found = parse_triples(files)
+        for name, triples in zip(files, found, strict=True):
+            if not triples:
+                raise UserError(f"{name} has no triples: each file needs some")
+        return cls.of(
+            dict(zip(SPLITS, found if found[1:] else _split(found[0], seed), strict=True))
+        )
+
+    def without_leaks(self) -> "Graph":
+        """With no training fact that is also held out."""
+        held_out = {*map(tuple, torch.cat([self.splits["valid"], self.splits["test"]]).tolist())}
+        is_kept = [tuple(fact) not in held_out for fact in self.splits["train"].tolist()]
+        if not any(is_kept):
+            raise UserError("every training fact is also held out: give one file, to have it split")
+        return replace(
+            self, splits={**self.splits, "train": self.splits["train"][torch.tensor(is_kept)]}
+        )
 
     @classmethod
     def download(
@@ -87,6 +96,27 @@ class Graph:
         for split in SPLITS:
             digest.update(hashlib.sha256(self.splits[split].numpy().tobytes()).digest())
         return digest.hexdigest()
+
+
+def _split(triples: list[Triple], seed: int) -> list[list[Triple]]:
+    """A fact is held out only if others of its entities and of its relation stay in training."""
+    facts = sorted(triples)
+    random.Random(seed).shuffle(facts)
+
+    def names(fact: Triple) -> set[tuple[bool, str]]:
+        return {(n == 1, name) for n, name in enumerate(fact)}
+
+    uses = Counter(name for fact in facts for name in names(fact))
+    wanted, train, held_out = 2 * min(max(len(facts) // 10, 1), MAX_HELD_OUT), [], list[Triple]()
+    for fact in facts:
+        if len(held_out) < wanted and all(uses[name] > 1 for name in names(fact)):
+            uses.subtract(names(fact))
+            held_out.append(fact)
+        else:
+            train.append(fact)
+    if len(held_out) < 2:
+        raise UserError("too few facts share their entities for any to be held out: add more facts")
+    return [train, held_out[::2], held_out[1::2]]
 
 
 class Answers:

@@ -19,7 +19,8 @@ def filtered_ranks(model: GraphModel, facts: Tensor, known: Answers) -> Tensor:
         queries = model.queries(batch[:, 0].to(device), batch[:, 1].to(device))
         rows = max(CHUNK_SCORES // entities, MIN_CHUNK_ROWS)
         for chunk, chunk_queries in zip(batch.split(rows), queries.split(rows), strict=True):
-            scores, tails = model.against_all(chunk_queries), chunk[:, 2:].to(device)
+            heads, relations, tails = chunk.to(device).unbind(1)
+            scores, tails = model.against_all(chunk_queries, heads, relations), tails[:, None]
             scores -= scores.gather(1, tails)
             scores[known.of(chunk)] = -1
             # above + (tied + 1)/2, where above + tied + below = entities and the tail ties itself.

@@ -42,11 +42,12 @@ class GraphRun(Described):
         begun = cls.open(path)
         if begun.data_fingerprint != run.data_fingerprint:
             raise UserError(
-                f"{path} was trained on other data: give the same --data, or another --out"
+                f"{path} was trained on other data: leave out --data to go on with its own, "
+                "or choose another --out"
             )
         # A resumed run may change what says only when to stop.
         free = {"benchmark", "patience"} | (set() if settings.lr_decay else {"epochs"})
-        for name, value in begun.settings.items():
+        for name, value in {**dataclasses.asdict(GraphSettings()), **begun.settings}.items():
             if name not in free and run.settings.get(name) != value:
                 raise UserError(
                     f"{path} was begun with {flag_of(name)} {value}: repeat that, "

@@ -32,6 +32,8 @@ class GraphTrainer:
         self.settings, self.device = settings, device
         self.facts, self.answers = graph.both_ways("train"), Answers(graph, ["train"])
         self.spans = self.answers.spans(self.facts)
+        is_loop = self.facts[:, 0] == self.facts[:, 2]
+        self.head_is_answer = torch.isin(self.spans[:, 0], self.spans[is_loop, 0])
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self.model = GraphModel(len(graph.entities), len(graph.relations), settings).to(device)
@@ -40,7 +42,10 @@ class GraphTrainer:
         )
         rho = settings.rho if settings.optimizer == "rsam" else 0.0
         self.optimizer = RiemannianSAM(
-            adam, rho, settings.rsam_normalize, settings.clip_norm or None
+            adam,
+            rho,
+            settings.rsam_normalize or settings.rsam_shard_tokens > 0,
+            settings.clip_norm or None,
         )
 
     def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -57,6 +62,8 @@ class GraphTrainer:
             spans, answers = self.spans[rows].numpy(), self.answers.tails.numpy()
             skip_answers(draws.numpy(), spans, answers, self.answers.entities, tails.numpy())
             tails[:, 0] = facts[:, 2]
+            if self.settings.self_score:  # chance would hardly ever draw the head
+                tails[:, -1] = torch.where(self.head_is_answer[rows], tails[:, -1], facts[:, 0])
             yield facts[:, 0].to(self.device), facts[:, 1].to(self.device), tails.to(self.device)
 
     def run_epoch(self, epoch: int) -> float:
@@ -65,14 +72,18 @@ class GraphTrainer:
             remaining = 1 - (epoch - 1) / self.settings.epochs
             self.optimizer.param_groups[0]["lr"] = self.settings.lr * remaining
         with capture.enabled():
-            losses = [
-                self.optimizer.step(functools.partial(self._loss, *batch))
-                for batch in self.batches(epoch)
-            ]
+            losses = [self._step(batch) for batch in self.batches(epoch)]
         return torch.stack(losses).mean().item()
 
-    def _loss(self, *batch: Tensor) -> Tensor:
+    def _step(self, batch: tuple[Tensor, ...]) -> Tensor:
+        size = self.settings.rsam_shard_tokens if self.optimizer.rho else 0
+        count = max(round(len(batch[0]) / size), 1) if size else 1
+        shards = list(zip(*(part.tensor_split(count) for part in batch), strict=True))
         self.optimizer.zero_grad()
+        closures = [functools.partial(self._loss, *shard) for shard in shards]
+        return self.optimizer.step(closures, [len(heads) for heads, _, _ in shards])
+
+    def _loss(self, *batch: Tensor) -> Tensor:
         loss = self.model.loss(self.model(*batch))
         loss.backward()
         return loss.detach()
@@ -80,7 +91,8 @@ class GraphTrainer:
 
 def train(graph: Graph, settings: GraphSettings, out: Path, device: str = "cpu") -> dict[str, Any]:
     """Train into the run folder `out`, or resume there. Returns the best epoch and its MRR."""
-    run, trainer = GraphRun.start(out, graph, settings), GraphTrainer(graph, settings, device)
+    run = GraphRun.start(out, graph, settings)
+    trainer = GraphTrainer(graph, settings, device)
     # Not the test facts: through the filter, they would have a say in when to stop.
     known = Answers(graph, ["train", "valid"])
     with locked(out):
@@ -105,6 +117,7 @@ def train(graph: Graph, settings: GraphSettings, out: Path, device: str = "cpu")
             mrr = summarize(ranks_of_split(trainer.model, graph, "valid", known))["mrr"]
             state |= {
                 "epoch": epoch,
+                "history": [*state.get("history", []), (epoch, loss, mrr)],
                 "model": trainer.model.state_dict(),
                 "optimizer": trainer.optimizer.state_dict(),
             }

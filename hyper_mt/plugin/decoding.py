@@ -1,22 +1,23 @@
 """Any of fairseq's translation models, and its generator, behind the interfaces of ours."""
 
 import argparse
-import copy
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq import data
 from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderDecoderModel
+from fairseq.search import Sampling
 from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor, nn
 
 from hyper_mt.data.dictionary import PAD, SPECIAL_IDS, Dictionary
 from hyper_mt.data.pool import chunks
-from hyper_mt.decoding.fast_search import length_limit
+from hyper_mt.decoding.search import Decoding, Hypothesis, length_limit
 from hyper_mt.errors import UserError
 from hyper_mt.plugin.adapter import HyperModel
 from hyper_mt.plugin.model import HyperTransformer
@@ -57,10 +58,6 @@ class FairseqModel(nn.Module):
         model.load_state_dict(dict(checkpoint.weights))
         return cls(model)
 
-    @classmethod
-    def around(cls, network: Transformer, source: Dictionary, target: Dictionary) -> "FairseqModel":
-        return cls(HyperTransformer(network, _as_fairseqs(source), _as_fairseqs(target)).eval())
-
     def forward(self, source: Tensor, previous: Tensor) -> Tensor:
         lengths = (source != PAD).sum(1)
         return self.model(source, lengths, previous)[0]
@@ -76,35 +73,55 @@ def check_model_settings(settings: Any, where: object) -> None:
 
 
 class GeneralSearch:
-    """fairseq's generator on the modules themselves, on a GPU if there is one."""
+    """fairseq's generator on the modules themselves, on their device."""
 
-    def __init__(self, wrapped: FairseqModel) -> None:
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        # The caller's model stays where it is.
-        self.model = (
-            wrapped.model if self.device == "cpu" else copy.deepcopy(wrapped.model).to(self.device)
-        )
+    def __init__(self, models: Sequence[Any], source: Dictionary, target: Dictionary) -> None:
+        """Each model is a `Transformer` or a `FairseqModel`."""
+        words = _as_fairseqs(source), _as_fairseqs(target)
+        self.models = [
+            HyperTransformer(model, *words).eval()
+            if isinstance(model, Transformer)
+            else model.model
+            for model in models
+        ]
+        self.device, self.words = next(models[0].parameters()).device, words[1]
 
     def __call__(
-        self, sources: Sequence[Sequence[int]], beam: int, lenpen: float
-    ) -> list[list[int]]:
-        dictionary, most = self.model.decoder.dictionary, self.model.max_decoder_positions()
-        generator = SequenceGenerator([self.model], dictionary, beam_size=beam, len_penalty=lenpen)
-        translations: dict[int, list[int]] = {}
-        for batch in chunks(
-            sorted(range(len(sources)), key=lambda n: len(sources[n])), SENTENCES_PER_BATCH
-        ):
-            rows = [torch.tensor(sources[n], device=self.device) for n in batch]
-            tokens = data.data_utils.collate_tokens(rows, PAD, left_pad=True)
-            lengths = torch.tensor([len(row) for row in rows], device=self.device)
-            generator.max_len_b = length_limit(tokens.shape[1], most)
-            found = generator.generate(
-                [self.model], {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
-            )
-            translations |= {
-                n: best["tokens"][:-1].tolist() for n, (best, *_) in zip(batch, found, strict=True)
-            }
-        return [translations[n] for n in range(len(sources))]
+        self,
+        sources: Sequence[Sequence[int]],
+        decoding: Decoding,
+        generator: np.random.Generator | None = None,
+    ) -> list[list[Hypothesis]]:
+        search = SequenceGenerator(
+            self.models,
+            self.words,
+            beam_size=decoding.beam,
+            len_penalty=decoding.lenpen,
+            temperature=decoding.temperature or 1,
+            search_strategy=Sampling(self.words) if generator else None,
+        )
+        found: dict[int, list[Hypothesis]] = {}
+        order = sorted(range(len(sources)), key=lambda n: len(sources[n]))
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            if generator:
+                torch.manual_seed(generator.integers(1 << 62))
+            for batch in chunks(order, SENTENCES_PER_BATCH):
+                finished = self._generate(search, [sources[n] for n in batch])
+                for n, hypotheses in zip(batch, finished, strict=True):
+                    found[n] = [*map(_as_ours, hypotheses[: decoding.nbest or 1])]
+        return [found[n] for n in range(len(sources))]
+
+    def _generate(self, search: Any, sources: list[Sequence[int]]) -> Any:
+        rows = [torch.tensor(ids, device=self.device) for ids in sources]
+        tokens = data.data_utils.collate_tokens(rows, PAD, left_pad=True)
+        search.max_len_b = length_limit(tokens.shape[1], search.max_len)
+        inputs = {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}
+        return search.generate(self.models, {"net_input": inputs})
+
+
+def _as_ours(hypothesis: dict[str, Tensor]) -> Hypothesis:
+    logprob = hypothesis["positional_scores"].sum().item()
+    return Hypothesis(hypothesis["tokens"][:-1].tolist(), hypothesis["score"].item(), logprob)
 
 
 def _is_harmless(name: str, value: Any) -> bool:

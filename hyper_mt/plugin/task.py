@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sacrebleu.metrics import BLEU
 
 from hyper_mt.data.dictionary import Dictionary
 from hyper_mt.decoding.fast_search import BeamSearch, fast_search
+from hyper_mt.decoding.search import Decoding
 from hyper_mt.evaluation.tokenizers import choose_tokenizer
 from hyper_mt.ops.dispatch import KERNELS_ON
 from hyper_mt.plugin.criterion import unwrapped
@@ -23,6 +25,9 @@ from hyper_mt.plugin.trainer import passes
 from hyper_mt.plugin.trainer.batches import Sample
 
 logger = logging.getLogger(__name__)
+
+# An untrained model repeats itself up to the length limit, so a sample is cut short.
+SAMPLES, SAMPLE_WIDTH = 2, 200
 
 
 @functools.cache
@@ -78,6 +83,29 @@ class PluginTranslationTask(TranslationTask, PluginTask):
             )
         return self._metric.corpus_score(translations, [references])
 
+    def log_samples(self, model: Any, subset: str) -> None:
+        """The same two sentences at each validation, of a middling length."""
+        if not self.cfg.eval_bleu:
+            return
+        dataset = self.dataset(subset)
+        order, _ = dataset.filter_indices_by_size(
+            dataset.src_sizes.argsort(kind="stable"), model.max_positions()
+        )
+        sample = dataset.collater([dataset[n] for n in order[len(order) // 3 :][:SAMPLES]])
+        if not sample:
+            return
+        is_on_gpu, was_training = next(model.parameters()).is_cuda, model.training
+        found = self._search(
+            self.sequence_generator,
+            utils.move_to_cuda(sample) if is_on_gpu else sample,
+            model.eval(),
+        )
+        model.train(was_training)
+        words = Dictionary(self.src_dict.symbols, self.src_dict.count)
+        for source, ids in zip(sample["net_input"]["src_tokens"].tolist(), found, strict=True):
+            spelt = textwrap.shorten(self._dictionary.spell(ids), SAMPLE_WIDTH)
+            logging.getLogger("sample").info("%s → %s", words.spell(source), spelt)
+
     def _search(self, generator: Any, sample: Sample, model: Any) -> list[list[int]]:
         options, pad = json.loads(self.cfg.eval_bleu_args), self.src_dict.pad()
         model = unwrapped(model)
@@ -87,7 +115,8 @@ class PluginTranslationTask(TranslationTask, PluginTask):
                 utils.strip_pad(row, pad).tolist()
                 for row in sample["net_input"]["src_tokens"].cpu()
             ]
-            return search(sources, options.get("beam", 5), options.get("lenpen", 1.0))
+            decoding = Decoding(options.get("beam", 5), options.get("lenpen", 1.0))
+            return [best.ids for (best,) in search(sources, decoding)]
         found = self.inference_step(generator, [model], sample, prefix_tokens=None)
         return [best["tokens"].tolist() for best, *_ in found]
 
@@ -98,7 +127,7 @@ class PluginTranslationTask(TranslationTask, PluginTask):
             device = next(model.parameters()).device
             self._snapshot = (
                 versions,
-                fast_search(FairseqModel(model), model.max_positions(), device),
+                fast_search([FairseqModel(model)], model.max_positions(), device),
             )
         return self._snapshot[1]
 

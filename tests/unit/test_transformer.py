@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from hyper_mt.decoding.fast_search import BeamSearch
+from hyper_mt.decoding.search import Decoding
 from hyper_mt.errors import UserError
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
@@ -96,7 +97,9 @@ def test_the_search_kernel_follows_each_switch(switch):
     model = small_model(init_gain=10, **{switch: True}).eval()
     model.decoder.output.bias.data[1:3] = -1e4  # never padding, never the end
     sources = [[5, 9, 30, 12, 7, 2], [8, 2]]
-    translations = BeamSearch(model, (1024, 1024), "cpu")(sources, 1, 1)
+    translations = [
+        best.ids for (best,) in BeamSearch([model], (1024, 1024), "cpu")(sources, Decoding(1, 1))
+    ]
     for source, found in zip(sources, translations, strict=True):
         logits = model(torch.tensor([source]), torch.tensor([[2, *found[:-1]]]))[0]
         assert len(found) == 200
@@ -124,7 +127,7 @@ def test_impossible_settings_are_refused(settings):
 def test_the_search_kernel_is_never_handed_a_bad_index(source):
     model = small_model().eval()
     with pytest.raises(ValueError, match="source"):
-        BeamSearch(model, (1024, 1024), "cpu")([source], 2, 1.0)
+        BeamSearch([model], (1024, 1024), "cpu")([source], Decoding(2, 1.0))
 
 
 @pytest.mark.parametrize(

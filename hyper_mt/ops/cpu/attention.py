@@ -6,6 +6,7 @@ vector lane. The scales are a stack: the rows fall evenly to its entries.
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,7 +14,18 @@ from numba.extending import register_jitable
 
 from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, Array, full, inline, kernel, load, store
+from hyper_mt.ops.cpu.simd import (
+    LANES,
+    Array,
+    exp,
+    full,
+    inline,
+    kernel,
+    load,
+    store,
+    total,
+    with_first,
+)
 from hyper_mt.ops.cpu.threads import parallel, share
 
 # Row n is −∞ in its first n lanes: the queries for which a key comes later.
@@ -49,6 +61,13 @@ def _weigh(query: Array, key: Array, scale: float, causal: bool, scratch: Array)
     softmax(weights)
 
 
+@inline
+def _to_centroid(mean: Array, i: int) -> Any:
+    factor = ONE / math.sqrt(max(-inner(mean, mean, i), ONE))
+    set_point(mean, i, factor * mean[i, 0], mean, factor, mean, ZERO)
+    return factor
+
+
 @kernel
 def attend(
     query: Array,
@@ -65,9 +84,34 @@ def attend(
         _weigh(query[:, head], key, scale, causal, scratch)
         multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
         for i in range(len(mean)):
-            factor = ONE / math.sqrt(max(-inner(mean, mean, i), ONE))
-            set_point(mean, i, factor * mean[i, 0], mean, factor, mean, ZERO)
-            inverse_norms[i, head] = factor
+            inverse_norms[i, head] = _to_centroid(mean, i)
+
+
+@kernel
+def attend_one(
+    query: Array, key_value: Array, chosen: Array, scale: float, out: Array, weights: Array
+) -> None:
+    """One query, (heads, head_dim), to the chosen rows of (rows, 2·heads·head_dim)."""
+    heads, width = query.shape
+    for head in range(heads):
+        key, peak = key_value[:, head * width : (head + 1) * width], np.float32(-np.inf)
+        value = key_value[:, (heads + head) * width : (heads + head + 1) * width]
+        first = with_first(load(query, head, 0, LANES), -query[head, 0]) * scale
+        for j in range(len(chosen)):
+            sums = first * load(key, chosen[j], 0, LANES)
+            for k in range(LANES, width, LANES):
+                sums += load(query, head, k, LANES) * scale * load(key, chosen[j], k, LANES)
+            weights[0, j] = total(sums)
+            peak = max(peak, weights[0, j])
+        for j in range(0, len(chosen), LANES):
+            store(weights, 0, j, exp(load(weights, 0, j, LANES) - peak))
+        for k in range(0, width, LANES):
+            sums, mass = full(0.0, LANES), ZERO
+            for j in range(len(chosen)):
+                sums += load(value, chosen[j], k, LANES) * weights[0, j]
+                mass += weights[0, j]
+            store(out, head, k, sums * (ONE / mass))
+        _to_centroid(out, head)
 
 
 @kernel

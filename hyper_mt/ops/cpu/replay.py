@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hyper_mt.ops.cpu.attention import attend, scratch_shape
+from hyper_mt.ops.cpu.attention import attend, attend_one, scratch_shape
 from hyper_mt.ops.cpu.curvature import recurve
 from hyper_mt.ops.cpu.linear import project
 from hyper_mt.ops.cpu.rotary import rotate
-from hyper_mt.ops.cpu.simd import Array, allocating, kernel
+from hyper_mt.ops.cpu.simd import LANES, Array, allocating, kernel
 
 # What each kind of instruction makes of a row of its first and second value.
 (
@@ -21,9 +21,10 @@ from hyper_mt.ops.cpu.simd import Array, allocating, kernel
     LINEAR,  # second is the residual; the table is Wᵀ, and the bias and the scales follow it
     ROTATE,
     RECURVE,  # at `table` stand c, and then the forms of `heads` points
-    ATTEND,  # to the source's rows in second
+    ATTEND,  # from the source's rows to those in second
+    ATTEND_ACROSS,  # from the target's rows to those
     ATTEND_BACK,  # to second at this and earlier steps, which is kept from column `start` on
-) = range(11)
+) = range(12)
 
 # Values are slots of a list, or −1. A table is (height, width), at that offset in the constants.
 INSTRUCTION = np.dtype(
@@ -62,16 +63,9 @@ def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) 
             polar = np.empty((2, count * step.heads), np.float32)
             project(first, table, bias, scale, second, step.space_only == 0, out, polar, None)
         elif step.kind == ATTEND:
-            for i in range(len(rows.starts) - 1):
-                own = slice(rows.starts[i], rows.starts[i + 1])
-                keys = second[rows.source_starts[i] : rows.source_starts[i + 1]]
-                if own.stop > own.start:
-                    scratch = _scratch(own.stop - own.start, len(keys), step)
-                    _attend(first[own], keys, constants[end], step.causal > 0, out[own], scratch)
-        elif step.kind == ATTEND_BACK:
-            past = np.empty((rows.positions[0] + 1, second.shape[1]), np.float32)
-            scratch = _scratch(np.int64(1), len(past), step)
-            _attend_back(step.start, first, second, constants[end], rows, past, out, scratch)
+            _attend(step, first, second, constants[end], rows, out)
+        elif step.kind == ATTEND_ACROSS or step.kind == ATTEND_BACK:
+            _attend_each(step, first, second, constants[end], rows, out)
         elif step.kind == TOKEN or step.kind == POSITION:
             index = rows.tokens if step.kind == TOKEN else rows.positions
             for i in range(count):
@@ -111,44 +105,36 @@ def _elementwise(kind: int, first: Array, second: Array, out: Array) -> None:
 
 
 @allocating
-def _scratch(queries: int, keys: int, step: Any) -> tuple[Array, Array]:
-    shape = scratch_shape(queries, keys, step.width // step.heads)
-    return np.empty((queries, step.heads), np.float32), np.empty(shape, np.float32)
+def _attend(step: Any, queries: Array, keys: Array, scale: float, rows: Rows, out: Array) -> None:
+    shape = len(queries), step.heads, step.width // step.heads
+    query, key_value = queries.reshape(shape), keys.reshape((len(keys), 2, step.heads, shape[2]))
+    inverse_norms = np.empty(shape[:2], np.float32)
+    for n in range(len(rows.starts) - 1):
+        own = slice(rows.starts[n], rows.starts[n + 1])
+        length = own.stop - own.start
+        scratch = np.empty(scratch_shape(length, length, shape[2]), np.float32)
+        causal, means = step.causal > 0, out.reshape(shape)[own]
+        attend(query[own], key_value[own], scale, causal, means, inverse_norms[own], scratch)
 
 
-@kernel
-def _attend(
-    queries: Array,
-    keys: Array,
-    scale: float,
-    causal: bool,
-    out: Array,
-    scratch: tuple[Array, Array],
+@allocating
+def _attend_each(
+    step: Any, queries: Array, keys: Array, scale: float, rows: Rows, out: Array
 ) -> None:
-    inverse_norms, weights = scratch
-    heads = inverse_norms.shape[1]
-    shape = len(queries), heads, out.shape[1] // heads
-    key_value = keys.reshape((len(keys), 2, heads, shape[2]))
-    attend(
-        queries.reshape(shape), key_value, scale, causal, out.reshape(shape), inverse_norms, weights
-    )
-
-
-@kernel
-def _attend_back(
-    start: int,
-    queries: Array,
-    keys: Array,
-    scale: float,
-    rows: Rows,
-    own: Array,
-    out: Array,
-    scratch: tuple[Array, Array],
-) -> None:
-    """`own` is room for one hypothesis's keys and values."""
-    now = len(own) - 1
-    for i in range(len(queries)):
-        _copy(keys[i], rows.history[now, i, start:])
-        for earlier in range(now + 1):
-            _copy(rows.history[earlier, rows.lineage[i, earlier], start:], own[earlier])
-        _attend(queries[i : i + 1], own, scale, np.bool_(False), out[i : i + 1], scratch)
+    """Each hypothesis to its source, or to its own past."""
+    shape = len(queries), step.heads, step.width // step.heads
+    now, (steps, height, width) = rows.positions[0], rows.history.shape
+    is_back = step.kind == ATTEND_BACK
+    past = rows.history.reshape((steps * height, width))[:, step.start :]
+    chosen = np.empty(max(len(keys), now + 1), np.int64)
+    weights = np.zeros((1, len(chosen) + LANES), np.float32)
+    for n in range(len(rows.starts) - 1):
+        first = rows.source_starts[n]
+        count = now + 1 if is_back else rows.source_starts[n + 1] - first
+        for i in range(rows.starts[n], rows.starts[n + 1]):
+            if is_back:
+                _copy(keys[i], past[now * height + i])
+            for j in range(count):
+                chosen[j] = j * height + rows.lineage[i, j] if is_back else first + j
+            own, mean = queries.reshape(shape)[i], out.reshape(shape)[i]
+            attend_one(own, past if is_back else keys, chosen[:count], scale, mean, weights)

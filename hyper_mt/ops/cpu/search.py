@@ -1,40 +1,29 @@
 """Beam search that follows fairseq's `SequenceGenerator` step for step."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from hyper_mt.ops.cpu.choices import draw, log_sum_exp, mix_in, offer
 from hyper_mt.ops.cpu.compiling import compiled
-from hyper_mt.ops.cpu.matrix import multiply
+from hyper_mt.ops.cpu.matrix import multiply, scratch
 from hyper_mt.ops.cpu.replay import Rows, run
-from hyper_mt.ops.cpu.simd import (
-    LANES,
-    Array,
-    allocating,
-    exp,
-    full,
-    kernel,
-    load,
-    maximum,
-    store,
-    total,
-)
+from hyper_mt.ops.cpu.simd import WIDE, Array, allocating, kernel, load, store
 
 
 class Program(NamedTuple):
-    """A recorded model."""
+    """One or more recorded models."""
 
     source: Array  # the instructions that run once, on the sources' tokens
     target: Array  # and those that run at each step
     constants: Array
     slots: int
     history_width: int
-    result: int  # the slot of x
+    results: Array  # (models,): the slot of each one's x
     # The logits are x·output + output_bias, in blocks of words that are each contiguous.
-    output: Array  # (blocks, d, words in a block)
-    output_bias: Array  # (blocks, words in a block); −∞ past the vocabulary
+    output: Array  # (models, blocks, the largest d, WIDE)
+    output_bias: Array  # (models, blocks, WIDE); −∞ past the vocabulary
     source_vocab_size: int
     pad: int
     eos: int
@@ -49,69 +38,53 @@ class Beams(NamedTuple):
     lineage: Array  # (rows, steps): the row of the hypothesis's ancestor at each step
 
 
+class Task(NamedTuple):
+    sources: Array  # the tokens of sentence n are sources[starts[n] : starts[n + 1]]
+    starts: Array
+    limits: Array  # (sentences,): the most tokens in each translation
+    beam: int
+    is_scored: bool  # if not, the beam is 1 and log-probabilities are not computed
+    temperature: float
+    uniforms: Array  # (sentences, the largest limit + 1) to draw words by; empty to take the best
+
+
 @kernel
-def _logits(model: Program, x: Array, logits: Array) -> None:
-    width = model.output.shape[2]
-    for block in range(len(model.output)):
-        part = logits[: len(x), block * width : (block + 1) * width]
+def _logits(x: Array, output: Array, bias: Array, logits: Array) -> None:
+    for block in range(len(output)):
+        part = logits[: len(x), block * WIDE : (block + 1) * WIDE]
         for i in range(len(x)):
-            for j in range(0, width, LANES):
-                store(part, i, j, load(model.output_bias, block, j, LANES))
-        multiply(x, model.output[block], part, True)
+            store(part, i, 0, load(bias, block, 0, WIDE))
+        multiply(x, output[block, : x.shape[1]], part, True)
 
 
 @kernel
-def _log_sum_exp(logits: Array, row: int, lanes: Array) -> float:
-    peaks, sums = full(-np.inf, LANES), full(0.0, LANES)
-    for j in range(0, logits.shape[1], LANES):
-        peaks = maximum(peaks, load(logits, row, j, LANES))
-    store(lanes, 0, 0, peaks)
-    peak = lanes[0, 0]
-    for lane in range(LANES):
-        peak = max(peak, lanes[0, lane])
-    for j in range(0, logits.shape[1], LANES):
-        sums += exp(load(logits, row, j, LANES) - peak)
-    return peak + math.log(total(sums))
-
-
-@kernel
-def _offer(logits: Array, row: int, offset: float, scores: Array, choices: Array) -> None:
-    """Merge one hypothesis's continuations into the best so far: (parent, word), best first."""
-    for first in range(0, logits.shape[1], LANES):
-        worst = full(scores[-1] - offset, LANES)
-        if total(maximum(load(logits, row, first, LANES) - worst, 0.0)) == 0:
-            continue
-        for word in range(first, first + LANES):
-            score, place = logits[row, word] + offset, len(scores) - 1
-            if score > scores[place]:
-                while place > 0 and score > scores[place - 1]:
-                    scores[place] = scores[place - 1]
-                    choices[place, 0], choices[place, 1] = (
-                        choices[place - 1, 0],
-                        choices[place - 1, 1],
-                    )
-                    place -= 1
-                scores[place], choices[place, 0], choices[place, 1] = score, row, word
-
-
-@allocating
 def _candidates(
-    model: Program, logits: Array, scores: Array, beam: int, step: int, limit: int
-) -> tuple[Array, Array]:
+    model: Program,
+    task: Task,
+    sentence: int,
+    step: int,
+    logits: Array,
+    scores: Array,
+    found: tuple[Array, Array, Array],
+) -> None:
     """A sentence's best 2·beam continuations: a full beam is left if each hypothesis ends."""
-    lanes = np.empty((1, LANES), np.float32)
-    best, choices = np.full(2 * beam, -np.inf, np.float32), np.zeros((2 * beam, 2), np.int64)
+    best, choices, lanes = found
+    for rank in range(len(best)):
+        best[rank] = -np.inf
     for row in range(len(logits)):
-        offset = scores[row] - _log_sum_exp(logits, row, lanes)
+        offset = scores[row] - log_sum_exp(logits, row, lanes) if task.is_scored else np.float32(0)
         logits[row, model.pad] = -np.inf
         if step == 0:
             logits[row, model.eos] = -np.inf
-        elif step == limit:
+        elif step == task.limits[sentence]:
             for word in range(logits.shape[1]):
                 if word != model.eos:
                     logits[row, word] = -np.inf
-        _offer(logits, row, offset, best, choices)
-    return best, choices
+        if len(task.uniforms):
+            word = draw(logits, row, task.temperature, task.uniforms[sentence, step], lanes)
+            best[0], choices[0, 0], choices[0, 1] = logits[row, word] + offset, row, word
+        else:
+            offer(logits, row, offset, best, choices, lanes)
 
 
 @allocating
@@ -150,7 +123,11 @@ def _step(
         values,
         Rows(beams.words, positions, beams.starts, starts, beams.lineage, history),
     )
-    _logits(model, values[model.result], logits)
+    _logits(values[model.results[0]], model.output[0], model.output_bias[0], logits)
+    for n in range(1, len(model.results)):
+        own = scratch(len(positions), logits.shape[1])
+        _logits(values[model.results[n]], model.output[n], model.output_bias[n], own)
+        mix_in(own, n, logits, np.empty((1, WIDE), np.float32))
 
 
 @allocating
@@ -160,26 +137,18 @@ def _new_beams(sentences: int, rows: int, steps: int) -> Beams:
 
 
 @functools.partial(compiled, nogil=True)
-def search(
-    model: Program,
-    sources: Array,
-    starts: Array,
-    beam: int,
-    lenpen: float,
-    limits: Array,
-    out: Array,
-) -> Array:
-    """Translate sources[starts[n] : starts[n + 1]] into out[n], without EOS. Returns the lengths.
+def search(model: Program, task: Task, words: Array, lengths: Array, logprobs: Array) -> None:
+    """Fill in each sentence's finished hypotheses, in the order in which they end.
 
-    `out` is (sentences, the largest limit). Sentences go in step only to share each reading of
-    the weights: none affects another.
+    `words` is (sentences, beam, the largest limit), without EOS. Sentences go in step only to
+    share each reading of the weights: none affects another.
     """
-    count, steps = len(limits), out.shape[1] + 1
+    count, beam, steps, starts = len(task.limits), task.beam, words.shape[2] + 1, task.starts
     history = np.empty((steps, count * beam, model.history_width), np.float32)
-    values = _encode(model, sources, starts, history)
-    logits = np.empty((count * beam, model.output_bias.size), np.float32)
-    finished, lengths = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    best_scores, words_by_step = np.full(count, -np.inf, np.float32), []
+    values = _encode(model, task.sources, starts, history)
+    logits = scratch(count * beam, model.output_bias[0].size)
+    scores, choices = np.empty(2 * beam, np.float32), np.zeros((2 * beam, 2), np.int64)
+    lanes, finished, words_by_step = np.empty((1, WIDE), np.float32), np.zeros(count, np.int64), []
     beams = _new_beams(count, count, np.int64(1))
     for n in range(count):
         beams.starts[n + 1], beams.words[n], beams.lineage[n, 0] = n + 1, model.eos, n
@@ -190,8 +159,8 @@ def search(
         grown, row = _new_beams(count, count * beam, step + 2), 0
         for n in range(count):
             own = slice(beams.starts[n], beams.starts[n + 1])
-            scores, choices = _candidates(
-                model, logits[own], beams.scores[own], beam, step, limits[n]
+            _candidates(
+                model, task, n, step, logits[own], beams.scores[own], (scores, choices, lanes)
             )
             for rank in range(2 * beam):
                 if scores[rank] == -np.inf:
@@ -207,25 +176,23 @@ def search(
                     )
                     row += 1
                 elif word == model.eos and rank < beam and finished[n] < beam:
+                    lengths[n, finished[n]], logprobs[n, finished[n]] = step, scores[rank]
+                    for i in range(step):
+                        words[n, finished[n], i] = words_by_step[i + 1][ancestors[i + 1]]
                     finished[n] += 1
-                    if scores[rank] / (step + 1) ** lenpen > best_scores[n]:
-                        best_scores[n], lengths[n] = scores[rank] / (step + 1) ** lenpen, step
-                        for i in range(step):
-                            out[n, i] = words_by_step[i + 1][ancestors[i + 1]]
             if finished[n] == beam:
                 row = grown.starts[n]
             grown.starts[n + 1] = row
         if row == 0:
             break
         beams = Beams(grown.starts, grown.words[:row], grown.scores, grown.lineage)
-    return lengths
 
 
 @functools.partial(compiled, nogil=True)
 def follow(model: Program, source: Array, previous: Array) -> Array:
     """The logits after each of the `previous` tokens, step by step as `search` computes them."""
     history = np.empty((len(previous), 1, model.history_width), np.float32)
-    logits = np.empty((len(previous), model.output_bias.size), np.float32)
+    logits = scratch(len(previous), model.output_bias[0].size)
     starts, beams = np.zeros(2, np.int64), _new_beams(np.int64(1), np.int64(1), len(previous))
     starts[1], beams.starts[1] = len(source), 1
     values = _encode(model, source, starts, history)

@@ -205,6 +205,12 @@ def _emit_rounded_product(builder: Any, vector: Any, factor: Any) -> Any:
     return call(builder, f"rint.v{vector.type.count}f32", vector.type, builder.fmul(vector, factor))
 
 
+def _emit_bits_times(builder: Any, vector: Any, factor: Any) -> Any:
+    bits = builder.bitcast(vector, ir.VectorType(INT, vector.type.count))
+    return builder.fmul(builder.sitofp(bits, vector.type), factor)
+
+
+_bits_times = lanewise(_emit_bits_times)
 _times_power_of_two = lanewise(_emit_times_power_of_two)
 _rounded_product = lanewise(_emit_rounded_product)
 
@@ -218,3 +224,12 @@ def exp(x: Any) -> Any:
     r = x - n * 0.693359375 + n * 2.12194440e-4
     series = (((r * (1 / 5040) + 1 / 720) * r + 1 / 120) * r + 1 / 24) * r + 1 / 6
     return _times_power_of_two(((series * r + 1 / 2) * r + 1.0) * r + 1.0, n)
+
+
+@inline
+def log(x: Any) -> Any:
+    """For x from e⁻⁴⁰ to 1. Newton's method, from what the bits of x say of its exponent."""
+    y = _bits_times(x, 0.6931471805599453 / 2**23) - 87.99
+    for _ in range(3):
+        y += x * exp(y * -1.0) - 1.0
+    return y

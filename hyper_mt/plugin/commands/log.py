@@ -2,23 +2,22 @@
 
 import logging
 import logging.handlers
-import sys
+import shlex
 from pathlib import Path
 from typing import Any
 
 from fairseq.distributed import utils as distributed_utils
 
-from hyper_mt.support.progress import discard_stdout
-
-_SHOWN = "train", "valid", "hyper_mt.plugin.trainer"
+from hyper_mt.plugin.commands.screen import Screen
+from hyper_mt.plugin.trainer.trainer import ON_UPDATE
+from hyper_mt.runs.run import Run, checkpoints_in
 
 
 def train_with_log(cfg: Any, command: str) -> None:
     is_master = distributed_utils.is_master(cfg.distributed_training)
-    screen = _Screen(sys.stdout)
-    screen.addFilter(
-        lambda record: record.levelno >= logging.WARNING or record.name.startswith(_SHOWN)
-    )
+    # On a terminal, fairseq's own bar would keep the updates' lines out of the log.
+    cfg.common.log_format = cfg.common.log_format or "simple"
+    screen = Screen(cfg.optimization.max_update, is_master)
     file = logging.FileHandler(
         Path(cfg.checkpoint.save_dir, "train.log"), encoding="utf-8", delay=True
     )
@@ -35,16 +34,39 @@ def train_with_log(cfg: Any, command: str) -> None:
     # Importing this sets up logging, unless that has been done.
     from fairseq_cli.train import main
 
-    main(cfg)
+    token = ON_UPDATE.set(screen.advance)
+    try:
+        main(cfg)
+    finally:
+        ON_UPDATE.reset(token)
+        screen.close()
+    if is_master:
+        for line in _summary(Path(cfg.checkpoint.save_dir), cfg):
+            logging.getLogger("hyper_mt.plugin.trainer").info(line)
 
 
-class _Screen(logging.StreamHandler):  # type: ignore[type-arg]
-    def handleError(self, record: logging.LogRecord) -> None:
-        """Training goes on when its reader, such as `head`, has left."""
-        if isinstance(sys.exception(), BrokenPipeError):
-            discard_stdout()
-        else:
-            super().handleError(record)
+def _summary(path: Path, cfg: Any) -> list[str]:
+    """The best checkpoint, its score, and what to run next."""
+    if not (Run.is_at(path) and checkpoints_in(path)):
+        return []
+    run, metric = Run.read(path), cfg.checkpoint.best_checkpoint_metric
+    best = run.best()
+    score = best.state["extra_state"].get("val_loss")
+    found = (
+        "not validated"
+        if score is None
+        else f"validation {metric.replace('bleu', 'BLEU')} {score:g}"
+    )
+    here = Path.cwd()
+    folder, data = (
+        p.relative_to(here) if p.is_relative_to(here) else p for p in (path, Path(cfg.task.data))
+    )
+    evaluate = shlex.join(["hyper-mt", "evaluate", str(folder), "--data", str(data)])
+    average = shlex.join(["hyper-mt", "average", str(folder)])
+    return [
+        f"best checkpoint: {folder / best.path.name}, from update {best.updates:,}; {found}",
+        f"next: {average} && {evaluate}",
+    ]
 
 
 class _OnceTrainingBegins(logging.handlers.MemoryHandler):

@@ -4,13 +4,15 @@ import argparse
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from fairseq import utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.optim.lr_scheduler.cosine_lr_scheduler import CosineLRSchedule
 from fairseq.trainer import Trainer
 from torch import Tensor
 
@@ -20,9 +22,10 @@ from hyper_mt.ops.dispatch import KERNELS_ON
 from hyper_mt.plugin.abilities import examine
 from hyper_mt.plugin.adapter import HyperModel
 from hyper_mt.plugin.optimizer import FairseqRiemannianAdam, FairseqRiemannianSAM
-from hyper_mt.plugin.task import adopt
+from hyper_mt.plugin.task import PluginTranslationTask, adopt
 from hyper_mt.plugin.trainer import passes
 from hyper_mt.plugin.trainer.batches import join_batches, split_batch
+from hyper_mt.plugin.trainer.cosine import OneCosine
 from hyper_mt.plugin.trainer.cuda_graphs import GraphedSteps
 from hyper_mt.plugin.trainer.guards import check_training_flags, has_points
 from hyper_mt.plugin.trainer.health import diagnose
@@ -37,6 +40,8 @@ logger = logging.getLogger(__name__)
 
 # fairseq skips training pairs that are longer than a batch. More than this share is a mistake.
 MAX_SKIPPED = 0.01
+# Is given the number of updates after each.
+ON_UPDATE = ContextVar[Callable[[int], None]]("on_update", default=lambda _: None)
 
 
 class PluginTrainer(Trainer):
@@ -83,6 +88,10 @@ class PluginTrainer(Trainer):
 
     def _build_optimizer(self) -> None:
         super()._build_optimizer()
+        schedule = self.lr_scheduler
+        if type(schedule) is CosineLRSchedule and schedule.cfg.lr_period_updates <= 0:
+            self._lr_scheduler = OneCosine(schedule.cfg, self.optimizer, self.keeper.changes)
+            self._lr_scheduler.step_update(0)
         if isinstance(self.optimizer, FairseqRiemannianAdam):
             self.optimizer.find_matrices(self.get_model())
         if isinstance(self.optimizer, FairseqRiemannianSAM) and self.optimizer.has_shards:
@@ -108,7 +117,14 @@ class PluginTrainer(Trainer):
             optimizer.replay = self.shards.take_loss if self.shards else replay
         # Left to fairseq, one worker would skip batches for ever, and several lose step.
         with _memory_errors_explained(), capture.enabled(hasattr(self.task, "graphed_steps")):
-            return super().train_step(samples, raise_oom=True)
+            logged = super().train_step(samples, raise_oom=True)
+        ON_UPDATE.get()(self.get_num_updates())
+        return logged
+
+    def begin_valid_epoch(self, epoch: int) -> None:
+        super().begin_valid_epoch(epoch)
+        if self.is_data_parallel_master and isinstance(self.task, PluginTranslationTask):
+            self.task.log_samples(self.get_model(), self.cfg.dataset.valid_subset.split(",")[0])
 
     def valid_step(self, sample: Any, raise_oom: bool = False) -> Any:
         with _memory_errors_explained("--max-tokens-valid"):
