@@ -71,7 +71,7 @@ def translate_split(
     lenpen: float | None = None,
     device: str | None = None,
 ) -> list[str]:
-    decoding, sources = trained.decoding(beam, lenpen), _sources(trained, data, split)
+    decoding, sources = trained.decoding(beam, lenpen), split_sources(trained, data, split)
     models = Ensemble([trained], device)
     parts = (models.translate(part, decoding) for part in chunks(sources, LINES_AT_ONCE))
     found = track(itertools.chain.from_iterable(parts), "translating", "lines", len(sources))
@@ -104,7 +104,7 @@ def translations_path(
     return trained.run.path / "translations" / ".".join([*parts, trained.run.target])
 
 
-def _sources(trained: Trained, data: DataFolder, split: str) -> list[list[int]]:
+def split_sources(trained: Trained, data: DataFolder, split: str) -> list[list[int]]:
     run = trained.run
     if data.is_prepared and run.is_prepared and data.moses != run.moses:
         raise UserError(

@@ -1,5 +1,6 @@
 """A folder that translates with onnxruntime and sentencepiece alone."""
 
+import copy
 import importlib.util
 import json
 import logging
@@ -22,6 +23,7 @@ from hyper_mt.support.files import atomic_folder
 
 # In nats: how far onnxruntime's log-probabilities may lie from torch's.
 TOLERANCE = 5e-3
+_NAMES: Any = {"input_names": ["source", "previous"], "output_names": ["log_probabilities"]}
 
 
 def write_onnx_folder(path: Path, trained: Trained, subword_model: Path | None) -> None:
@@ -69,39 +71,50 @@ class _NextWord(nn.Module):
 
 @torch.no_grad()
 def _export(trained: Trained, path: Path) -> None:
-    """By a trace, which is then compared with the model on batches of other shapes."""
+    """The result is compared with the model on batches of other shapes."""
     import onnxruntime
 
-    model, free = _NextWord(trained).eval(), torch.export.Dim.DYNAMIC
+    model = _NextWord(trained).eval()
     for library in "torch.onnx", "onnxscript", "onnx_ir":
         logging.getLogger(library).setLevel(logging.ERROR)
     with use_kernels(False), warnings.catch_warnings(action="ignore"):
         try:
-            program: Any = torch.onnx.export(
-                model,
-                _batch(trained, 2, (7, 5)),
-                input_names=["source", "previous"],
-                output_names=["log_probabilities"],
-                dynamic_shapes=[{0: free, 1: free}] * 2,
-                verbose=False,
-            )
-            # Each node would name the files that it came from, in more bytes than the weights take.
-            for node in program.model.graph.all_nodes():
-                node.metadata_props.clear()
-            program.save(path, external_data=False)
+            (_write_ours if trained.network else _write_fairseqs)(model, trained, path)
             session = onnxruntime.InferenceSession(path)
             errors = [
                 _error(session, model, _batch(trained, rows, lengths))
                 for rows, lengths in ((1, (2, 1)), (3, (40, 23)))
             ]
         except Exception as error:
-            cause = str(error).strip().splitlines()[0][:200]
+            cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
             raise UserError(f"this model cannot be written as ONNX ({cause})") from error
     if not all(error < TOLERANCE for error in errors):
         raise UserError(
             "as ONNX this model gives other results, perhaps because it decides something in "
             "Python by its input: write that with tensor operations"
         )
+
+
+def _write_ours(model: nn.Module, trained: Trained, path: Path) -> None:
+    free = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    program: Any = torch.onnx.export(
+        model, _batch(trained, 2, (7, 5)), dynamic_shapes=[free, free], verbose=False, **_NAMES
+    )
+    # Each node would name the files that it came from, in more bytes than the weights take.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    program.save(path, external_data=False)
+
+
+def _write_fairseqs(model: nn.Module, trained: Trained, path: Path) -> None:
+    """It branches on its tokens, which only a trace can follow, and is written for one."""
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        if hasattr(module, "skip_embed_dim_check"):  # so it attends by its own code, not torch's
+            vars(module)["skip_embed_dim_check"] = True
+    axes = {name: {0: "batch", 1: f"{name}_length"} for name in _NAMES["input_names"]}
+    batch = _batch(trained, 2, trained.max_positions)
+    torch.onnx.export(model, batch, path, dynamic_axes=axes, dynamo=False, **_NAMES)
 
 
 def _batch(trained: Trained, rows: int, lengths: tuple[int, int]) -> tuple[Tensor, ...]:

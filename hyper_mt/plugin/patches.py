@@ -22,7 +22,7 @@ from hyper_mt.errors import UserError
 from hyper_mt.ops.dispatch import KERNELS_ON
 from hyper_mt.plugin.decoding import check_model_settings
 from hyper_mt.plugin.task import adopt, extended
-from hyper_mt.plugin.trainer.guards import has_points, uses_plugin
+from hyper_mt.plugin.trainer.guards import has_points, refuse_mismatched_task, uses_plugin
 from hyper_mt.plugin.trainer.launch import launch
 from hyper_mt.plugin.trainer.run_keeper import SAVED
 from hyper_mt.plugin.trainer.trainer import PluginTrainer
@@ -78,7 +78,9 @@ def _add_kernels_flag(stock: Stock, parser: Any, *args: Any, **kwargs: Any) -> A
             default=argparse.SUPPRESS,
             help="off runs the operations' definitions",
         )
-    return stock(parser, *args, **kwargs)
+    parsed = stock(parser, *args, **kwargs)
+    refuse_mismatched_task(parser, parsed[0] if isinstance(parsed, tuple) else parsed)
+    return parsed
 
 
 class _SwitchKernels(argparse.Action):

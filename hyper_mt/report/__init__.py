@@ -1,1 +1,1 @@
-"""One HTML page that compares translation runs."""
+"""One HTML page that compares runs."""

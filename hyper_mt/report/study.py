@@ -1,16 +1,16 @@
 """Runs side by side: grouped by their settings, translated, scored and probed."""
 
+import contextlib
 import functools
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
-
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.data.text import read_as_written
+from hyper_mt.decoding.ensemble import Ensemble
+from hyper_mt.decoding.inside import Attention, attention, word_points
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
 from hyper_mt.evaluation.bleu import Score, score
@@ -18,15 +18,18 @@ from hyper_mt.evaluation.sharpness import Sharpness, measure_sharpness
 from hyper_mt.evaluation.testset import (
     conventions_for,
     keep_translations,
+    split_sources,
     split_text,
     translate_split,
     translations_path,
 )
+from hyper_mt.geometry.points import Points
 from hyper_mt.plugin.datasets import read_ids
+from hyper_mt.report.cells import group_name
 from hyper_mt.report.record import Record
 from hyper_mt.support.progress import say
 
-SHARPNESS_PAIRS = 256
+SHARPNESS_PAIRS, PICTURED_LETTERS = 256, 60
 
 
 @dataclass
@@ -36,10 +39,11 @@ class Result:
     name: str
     record: Record
     parameters: int
-    points: Tensor | None  # the output layer's, if it is hyperbolic
+    points: Points | None  # the output layer's
     is_faithful: bool  # this code computes what its own did
     translations: list[str] | None = None
     sharpness: Sharpness | None = None
+    attention: Attention | None = None  # on one sentence of the split
     score: Score | None = None  # with p-values against its partner in the first group
 
 
@@ -55,9 +59,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        names = [result.name for result in self.results]
-        stems = {re.sub(r"\d+(?=\D*$)", "*", name) for name in names}  # less the last number
-        return stems.pop() if len(stems) == 1 < len(names) else ", ".join(names)
+        return group_name([result.name for result in self.results])
 
 
 class Study:
@@ -70,12 +72,16 @@ class Study:
         self.sources: list[str] = []
         self.references: list[str] = []
         self.groups: list[Group] = []
-        folders = _find_data(records, data)
-        for found in filter(None, folders):
+        folders, shared = _find_data(records, data)
+        for found in filter(None, [shared] if shared else folders):
             self._read_split(found)
         root = os.path.commonpath([path.parent for path in paths])
         for record, folder in zip(records, folders, strict=True):
-            self._add(self._measure(str(record.run.path.relative_to(root)), record, folder))
+            self._add(
+                self._measure(
+                    str(record.run.path.relative_to(root)), record, folder, shared or folder
+                )
+            )
         for group in self.groups:
             for result in group.results:
                 self._score(result, None if group is self.groups[0] else self._partner(result))
@@ -85,23 +91,21 @@ class Study:
         if self.references not in ([], references):
             raise UserError(
                 f"{data.path} has another {self.split} set than the runs before it, "
-                "so their scores cannot be compared: make a report for each"
+                "so their scores cannot be compared: name one --data to score them all on"
             )
         self.references = references
         self.sources = split_text(data, self.split, data.source)
 
-    def _measure(self, name: str, record: Record, data: DataFolder | None) -> Result:
+    def _measure(
+        self, name: str, record: Record, own: DataFolder | None, data: DataFolder | None
+    ) -> Result:
+        """`own` is what it was trained on, and `data` what it is scored on."""
         trained = Trained(record.run, record.checkpoint)
-        model, network = trained.model, trained.network
-        points = getattr(network.decoder.output, "points", None) if network else None
-        parameters = sum(p.numel() for p in model.parameters())
-        result = Result(
-            name,
-            record,
-            parameters,
-            None if points is None else points.detach(),
-            trained.is_faithful,
-        )
+        model, result = trained.model, Result(name, record, 0, None, trained.is_faithful)
+        result.parameters = sum(p.numel() for p in model.parameters())
+        # A model of a researcher's own may lack the parts that these pictures show.
+        with contextlib.suppress(AttributeError):
+            result.points = word_points(trained, is_target=True)
         if data is None:
             say(f"{name}: its data has moved; give --data to score it")
             return result
@@ -117,9 +121,13 @@ class Study:
         say(f"{name}: translating, and measuring sharpness")
         result.translations = translate_split(trained, data, self.split)
         keep_translations(kept, result.translations)
-        if data.has("train"):
+        with contextlib.suppress(AttributeError, UserError):
+            result.attention = _attention(
+                trained, split_sources(trained, data, self.split), self.sources
+            )
+        if own is not None and own.has("train"):
             sides = (
-                read_ids(data, "train", language, SHARPNESS_PAIRS) for language in data.languages
+                read_ids(own, "train", language, SHARPNESS_PAIRS) for language in own.languages
             )
             limits = trained.max_positions
             pairs = [
@@ -154,15 +162,31 @@ class Study:
             result.score = score([self.references], outputs, **conventions)[-1]
 
 
-def _find_data(records: list[Record], given: Sequence[Path]) -> list[DataFolder | None]:
-    """For each run, a folder with the content that it was trained on."""
+def _attention(trained: Trained, sources: list[list[int]], texts: list[str]) -> Attention:
+    """On the same sentence for each run, of a length that a picture has room for."""
+    ids = sources[min(range(len(texts)), key=lambda n: abs(len(texts[n]) - PICTURED_LETTERS))]
+    ((best,),) = Ensemble([trained], "cpu").translate([ids], trained.decoding())
+    return attention(trained, ids, best.ids[: 3 * len(ids)])
+
+
+def _find_data(
+    records: list[Record], given: Sequence[Path]
+) -> tuple[list[DataFolder | None], DataFolder | None]:
+    """For each run, a folder with what it was trained on; and the given one, if it is alone."""
     fingerprint = functools.cache(DataFolder.fingerprint)
 
     def among(folders: Iterable[DataFolder], record: Record) -> DataFolder | None:
         return next((f for f in folders if fingerprint(f) == record.run.data_fingerprint), None)
 
-    for path in given:
+    for path in given if given[1:] else []:
         if not any(among(record.checkpoint.data_folders([path]), record) for record in records):
-            raise UserError(f"none of the runs was trained on {path}: give their --data")
+            raise UserError(
+                f"none of the runs was trained on {path}: give their --data, or that alone"
+            )
     places = [*given, *(f.path for record in records for f in record.checkpoint.data_folders())]
-    return [among(record.checkpoint.data_folders(places), record) for record in records]
+    own = [among(record.checkpoint.data_folders(places), record) for record in records]
+    if len(given) != 1:
+        return own, None
+    if len({record.run.languages for record in records}) > 1:
+        raise UserError("the runs translate between different languages: make a report for each")
+    return own, DataFolder.open(given[0], *records[0].run.languages)

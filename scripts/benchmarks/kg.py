@@ -77,7 +77,7 @@ def plain_scores(model, heads, relations, tails):
     moved = lift(z, z.new_tensor(model.settings.max_scale))
     return (
         2 * inner(moved[:, None], model.points[tails])[..., 0]
-        + model.offsets(heads)
+        + model.offsets(heads, moved)
         + model.tail_bias[tails]
     )
 
@@ -95,7 +95,7 @@ def build_ranking(path, growth, plain):
     @torch.no_grad()
     def count_rivals(_):
         for chunk in facts.split(100):
-            scores = model.against_all(model.queries(chunk[:, 0], chunk[:, 1]))
+            scores = model.against_all(model.queries(*chunk.T[:2]), *chunk.T[:2])
             true = scores.gather(1, chunk[:, 2:])
             scores[known.of(chunk)] = -torch.inf
             (scores > true).sum(1).add((scores >= true).sum(1))

@@ -93,7 +93,8 @@ def test_ranks_are_filtered_and_a_tie_takes_the_mean(device):
     model.points.data[::2] = model.points.data[0].clone()
     model.tail_bias.data[::2] = 0
     known, expected = set(map(tuple, graph.both_ways(*SPLITS).tolist())), []
-    all_scores = model.against_all(model.queries(*facts[:, :2].T.to(device))).tolist()
+    queries = facts[:, :2].T.to(device)
+    all_scores = model.against_all(model.queries(*queries), *queries).tolist()
     for (head, relation, tail), scores in zip(facts.tolist(), all_scores, strict=True):
         rivals = [
             score for entity, score in enumerate(scores) if (head, relation, entity) not in known

@@ -117,7 +117,7 @@ def test_an_unclear_pair_is_refused_by_its_line(tmp_path, line):
     ],
 )
 def test_triples(text, first):
-    assert parse_triples(text.split("\n"), "file") == [first, ("b", "r", "c")]
+    assert parse_triples({"file": text.split("\n")}) == [[first, ("b", "r", "c")]]
 
 
 @seeded
@@ -125,7 +125,7 @@ def test_triples(text, first):
     st.lists(st.tuples(*[st.text("abé/_.", min_size=1)] * 3), unique=True), st.sampled_from("\t ,;")
 )
 def test_triples_read_the_same_under_every_separator(triples, separator):
-    assert parse_triples(map(separator.join, triples * 2), "file") == triples
+    assert parse_triples({"file": map(separator.join, triples * 2)}) == [triples]
 
 
 @pytest.mark.parametrize(
@@ -138,4 +138,4 @@ def test_triples_read_the_same_under_every_separator(triples, separator):
 )
 def test_an_unclear_triple_is_refused_by_its_line(text, message):
     with pytest.raises(UserError, match=message):
-        parse_triples(text.split("\n"), "file")
+        parse_triples({"file": text.split("\n")})

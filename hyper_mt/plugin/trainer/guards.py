@@ -37,6 +37,13 @@ def has_points(model: nn.Module) -> bool:
     return any(isinstance(getattr(p, "manifold", None), Hyperboloid) for p in model.parameters())
 
 
+def refuse_mismatched_task(parser: Any, args: Any) -> None:
+    """fairseq would fail as it turns these flags into a configuration."""
+    model = ARCH_MODEL_REGISTRY.get(getattr(args, "arch", None), object)
+    if issubclass(model, HyperTransformer) and getattr(args, "task", None) == "language_modeling":
+        parser.error("--task language_modeling has no source to encode: use --arch hyper_lm")
+
+
 def check_training_flags(cfg: Any, with_points: bool = False) -> None:
     with_points = with_points or _is_hyperbolic(cfg)
     if _name(cfg.criterion) == FUSED_CRITERION and not _is_fusable(cfg):
@@ -44,9 +51,6 @@ def check_training_flags(cfg: Any, with_points: bool = False) -> None:
             f"{FUSED_CRITERION} needs one of our models, or fairseq's Transformer with a plain "
             "softmax in fp32: use --criterion label_smoothed_cross_entropy"
         )
-    is_translator = issubclass(ARCH_MODEL_REGISTRY.get(_name(cfg.model), object), HyperTransformer)
-    if is_translator and _name(cfg.task) == "language_modeling":
-        raise UserError("--task language_modeling has no source to encode: use --arch hyper_lm")
     if cfg.dataset.max_tokens is None and cfg.dataset.batch_size is None:
         raise UserError("a batch needs a size: set --max-tokens")
     if torch.cuda.is_available() and not cfg.common.cpu:
