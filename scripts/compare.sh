@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Euclidean against Lorentz, each with Adam and with SAM, on Multi30k: twelve runs, then the table
+# Curvature −1 against its flat twin and fairseq's Transformer, on Multi30k: the runs, then a table
 # of docs/results.md and a report. Run it again to go on; what is finished is skipped.
 #
 #   scripts/compare.sh [flags of hyper-mt train]
 #
-#   SEEDS   default: "1 2 3". translation.sh lists the other variables.
+#   SEEDS        default: "1 2 3"
+#   DIMENSIONS   default: "64 32 16". translation.sh lists the other variables.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 need_hyper_mt
-folder=${WORK:-work}/multi30k${SOURCE:+-from-$SOURCE}/comparison
+folder=${WORK:-work}/multi30k${SOURCE:+-from-$SOURCE}/curvature
 runs=()
 
 # Usage: train_seeds NAME RECIPE [flags]
@@ -19,9 +20,11 @@ train_seeds() {
     done
 }
 
-sam=(--optimizer rsam --rsam-normalize --rho 0.05)
-train_seeds euclidean-adam multi30k_euclidean "$@"
-train_seeds euclidean-sam multi30k_euclidean "${sam[@]}" "$@"
-train_seeds lorentz-adam multi30k --optimizer riemannian_adam "$@"
-train_seeds lorentz-sam multi30k "${sam[@]}" "$@"
+for dim in ${DIMENSIONS:-64 32 16}; do
+    size=(--encoder-embed-dim "$dim" --encoder-ffn-embed-dim $((4 * dim)))
+    size+=(--encoder-attention-heads $((dim > 32 ? dim / 16 : 2)))
+    train_seeds "d$dim-curved" multi30k "${size[@]}" "$@"
+    train_seeds "d$dim-flat" multi30k "${size[@]}" --curvature 0 "$@"
+done
+train_seeds d64-fairseq multi30k_euclidean "$@"
 hyper-mt report "${runs[@]}" --out "$folder/report.html"

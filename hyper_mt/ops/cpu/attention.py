@@ -6,12 +6,14 @@ vector lane. The scales are a stack: the rows fall evenly to its entries.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.core import types
+from numba.core.types import boolean, float32, int64
+from numba.extending import register_jitable, typeof_impl
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
 from hyper_mt.ops.cpu.simd import (
@@ -26,7 +28,7 @@ from hyper_mt.ops.cpu.simd import (
     total,
     with_first,
 )
-from hyper_mt.ops.cpu.threads import parallel, share
+from hyper_mt.ops.cpu.threads import in_parallel, share
 
 # Row n is −∞ in its first n lanes: the queries for which a key comes later.
 _LATER = np.where(np.tri(LANES + 1, LANES, -1), -np.inf, 0).astype(np.float32)
@@ -172,58 +174,89 @@ def _attend_backward(
     return d_scale / scale  # type: ignore[return-value]
 
 
-@parallel
-def forward(
-    query: Array,
-    key_value: Array,
-    query_starts: Array,
-    key_starts: Array,
-    scales: Array,
-    causal: bool,
-    out: Array,
-    inverse_norms: Array,
-    scratch: Array,
-) -> None:
-    sentences, threads = len(query_starts) - 1, len(scratch)
-    for thread in numba.prange(threads):
-        first, last = share(sentences, np.int64(thread), threads)
-        for n in range(first, last):
-            q, k = (
-                slice(query_starts[n], query_starts[n + 1]),
-                slice(key_starts[n], key_starts[n + 1]),
-            )
-            scale = scales[min(q.start * len(scales) // len(query), len(scales) - 1)]
-            attend(query[q], key_value[k], scale, causal, out[q], inverse_norms[q], scratch[thread])
+class Sentences(NamedTuple):
+    query: Array
+    key_value: Array
+    query_starts: Array
+    key_starts: Array
+    scales: Array
+    causal: bool
+    out: Array
+    inverse_norms: Array
 
 
-@parallel
-def backward(
-    query: Array,
-    key_value: Array,
-    query_starts: Array,
-    key_starts: Array,
-    scales: Array,
-    causal: bool,
-    out: Array,
-    inverse_norms: Array,
-    d_out: Array,
-    d_query: Array,
-    d_key_value: Array,
-    d_scales: Array,
-    scratch: Array,
+# Queries and keys may be views or not. As this type, they need one compilation for all.
+_SENTENCES = types.NamedTuple(
+    [
+        float32[:, :, :],
+        float32[:, :, :, :],
+        int64[::1],
+        int64[::1],
+        float32[::1],
+        boolean,
+        float32[:, :, ::1],
+        float32[:, ::1],
+    ],
+    Sentences,
+)
+
+
+@typeof_impl.register(Sentences)
+def _type_of_sentences(*_: Any) -> Any:
+    return _SENTENCES
+
+
+@kernel
+def _locate(batch: Sentences, n: int) -> tuple[slice, slice, int]:
+    """A sentence's queries and keys, and its entry of the scales."""
+    first, entries = batch.query_starts[n], len(batch.scales)
+    keys = slice(batch.key_starts[n], batch.key_starts[n + 1])
+    return (
+        slice(first, batch.query_starts[n + 1]),
+        keys,
+        min(first * entries // len(batch.query), entries - 1),
+    )
+
+
+@kernel
+def _forward(part: int, parts: int, batch: Sentences, scratch: Array) -> None:
+    first, last = share(len(batch.query_starts) - 1, part, parts)
+    for n in range(first, last):
+        q, k, entry = _locate(batch, n)
+        scale, out = batch.scales[entry], batch.out[q]
+        attend(
+            batch.query[q],
+            batch.key_value[k],
+            scale,
+            batch.causal,
+            out,
+            batch.inverse_norms[q],
+            scratch[part],
+        )
+
+
+@kernel
+def _backward(
+    part: int, parts: int, batch: Sentences, d: tuple[Array, ...], scratch: Array
 ) -> None:
-    """`d_scales` starts at zero, and has a row for each thread."""
-    sentences, threads = len(query_starts) - 1, len(scratch)
-    for thread in numba.prange(threads):
-        first, last = share(sentences, np.int64(thread), threads)
-        for n in range(first, last):
-            q, k = (
-                slice(query_starts[n], query_starts[n + 1]),
-                slice(key_starts[n], key_starts[n + 1]),
-            )
-            inputs, outputs = (query[q], key_value[k]), (out[q], d_out[q], inverse_norms[q])
-            gradients = d_query[q], d_key_value[k]
-            entry = min(q.start * len(scales) // len(query), len(scales) - 1)
-            d_scales[thread, entry] += _attend_backward(
-                inputs, scales[entry], causal, outputs, gradients, scratch[thread]
-            )
+    """`d`: the gradients of out, query, key_value and, by parts and from zero, of the scales."""
+    first, last = share(len(batch.query_starts) - 1, part, parts)
+    for n in range(first, last):
+        q, k, entry = _locate(batch, n)
+        inputs, outputs = (
+            (batch.query[q], batch.key_value[k]),
+            (batch.out[q], d[0][q], batch.inverse_norms[q]),
+        )
+        d[3][part, entry] += _attend_backward(
+            inputs, batch.scales[entry], batch.causal, outputs, (d[1][q], d[2][k]), scratch[part]
+        )
+
+
+@compiled
+def forward(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_forward, division, args)
+
+
+@compiled
+def backward(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_backward, division, args)

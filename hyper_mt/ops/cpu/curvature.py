@@ -4,13 +4,14 @@
 """
 
 import math
+from typing import Any
 
-import numba
 import numpy as np
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
 from hyper_mt.ops.cpu.simd import Array, kernel
-from hyper_mt.ops.cpu.threads import parallel, share
+from hyper_mt.ops.cpu.threads import in_parallel, share
 from hyper_mt.ops.curvature import value_scale
 
 
@@ -37,9 +38,15 @@ def recurve(x: Array, c: float, forms: Array, d_out: Array, out: Array) -> None:
                 )
 
 
-@parallel
-def recurve_all(x: Array, c: float, forms: Array, d_out: Array, out: Array, threads: int) -> None:
-    for thread in numba.prange(threads):
-        start, stop = share(len(x) // len(forms), np.int64(thread), threads)
-        own = slice(start * len(forms), stop * len(forms))
-        recurve(x[own], c, forms, d_out[own], out[own])
+@kernel
+def _part(
+    part: int, parts: int, c: float, forms: Array, x: Array, d_out: Array, out: Array
+) -> None:
+    start, stop = share(len(x) // len(forms), part, parts)
+    own = slice(start * len(forms), stop * len(forms))
+    recurve(x[own], c, forms, d_out[own], out[own])
+
+
+@compiled
+def recurve_all(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_part, division, args)

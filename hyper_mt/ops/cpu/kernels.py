@@ -24,7 +24,7 @@ from hyper_mt.ops.cpu import (
 from hyper_mt.ops.cpu.lanes import HAS_BF16
 from hyper_mt.ops.cpu.points import adam_step, carry_back, climb, squared_gradient_norms
 from hyper_mt.ops.cpu.simd import Array
-from hyper_mt.ops.cpu.threads import arrays, count_parts, use_torch_threads
+from hyper_mt.ops.cpu.threads import arrays, divide, use_torch_threads
 from hyper_mt.ops.dropout import Dropout
 from hyper_mt.ops.gradients import Differentiable
 from hyper_mt.ops.layout import Packed
@@ -70,9 +70,9 @@ def _sum_parts(parts: Array, like: Tensor) -> Tensor:
     return torch.from_numpy(parts.reshape(like.shape))
 
 
-def _bf16() -> bool | None:
+def _bf16() -> bool:
     """Autocast allows rounding, which is taken up only where it is faster."""
-    return True if HAS_BF16 and torch.is_autocast_enabled("cpu") else None
+    return HAS_BF16 and torch.is_autocast_enabled("cpu")
 
 
 def _linear(
@@ -93,10 +93,10 @@ def _linear(
     offsets = np.zeros(weights.shape[:2], np.float32) if bias is None else _rows(bias)
     layer = linear.Layer(weights, offsets, _rows(log_scale), heads, _rows(is_space))
     polar = np.empty((2, len(rows) * log_scale.shape[-1] * heads), np.float32)
-    y, parts = _empty(*x.shape[:-1], weights.shape[1]), count_parts(len(rows), len(weights))
+    y, division = _empty(*x.shape[:-1], weights.shape[1]), divide(len(rows), len(weights))
     bf16 = _bf16()
-    linear.forward(parts, rows, drawn, layer, _rows(residual), _rows(y), polar, bf16)
-    notes.kept = drawn, layer, polar, parts, bf16
+    linear.forward(division, rows, drawn, layer, _rows(residual), _rows(y), polar, bf16)
+    notes.kept = drawn, layer, polar, division, bf16
     return y
 
 
@@ -111,7 +111,7 @@ def _linear_backward(
     residual: Tensor | None,
     *_: Any,
 ) -> list[Tensor | None]:
-    drawn, layer, polar, parts, bf16 = notes.kept
+    drawn, layer, polar, (threads, parts), bf16 = notes.kept
     d_x, d_residual = _empty(x.shape), None if residual is None else _empty(y.shape)
     d = linear.Gradients(
         _rows(d_y),
@@ -121,7 +121,7 @@ def _linear_backward(
         np.empty((parts, layer.bias.shape[1]), np.float32),
         np.zeros((parts, layer.log_scale.shape[1]), np.float32),
     )
-    linear.backward(_rows(x), drawn, layer, _rows(y), polar, d, bf16)
+    linear.backward((threads, parts), _rows(x), drawn, layer, _rows(y), polar, d, bf16)
     d_bias = None if bias is None else _sum_parts(d.bias, bias)
     return [
         d_x,
@@ -133,21 +133,21 @@ def _linear_backward(
 
 
 def _rotated(rows: Tensor, cos_sin: Tensor, direction: int, out: Tensor) -> None:
-    sign, threads = np.float32(direction), use_torch_threads()
-    rotary.rotate_all(_rows(rows), _rows(cos_sin), sign, _rows(out), threads)
+    rotary.rotate_all(
+        divide(len(rows)), _rows(rows), _rows(cos_sin), np.float32(direction), _rows(out)
+    )
 
 
 def _recurved(x: Tensor, d_out: Tensor | None, c: float, roles: str, heads: int) -> Tensor:
     out, forms = _empty(x.shape), curvature.forms_of(c, roles, heads)
     points = [_rows(part).reshape(-1, x.shape[-1] // len(forms)) for part in (x, d_out, out)]
-    curvature.recurve_all(points[0], np.float32(c), forms, *points[1:], use_torch_threads())
+    curvature.recurve_all(divide(len(points[0])), np.float32(c), forms, *points)
     return out
 
 
 def orthogonalize(x: Tensor) -> Tensor:
-    use_torch_threads()
     x = of_norm_one(x).contiguous()
-    orthogonal.orthogonalize(x.numpy())
+    orthogonal.orthogonalize((use_torch_threads(), len(x)), x.numpy())
     return x
 
 
@@ -160,26 +160,33 @@ def _attend(
     keys: Packed,
     causal: bool,
 ) -> Tensor:
-    out, notes.inverse_norms = _empty(query.shape), _empty(query.shape[:2])
-    starts = arrays(queries.starts, keys.starts)
-    longest_query, longest_key = (int(np.diff(side).max()) for side in starts)
-    notes.scratch_shape = attention.scratch_shape(longest_query, longest_key, query.shape[2])
-    notes.settings = *starts, scale.numpy(force=True).reshape(-1), causal
-    scratch = _empty(use_torch_threads(), *notes.scratch_shape)
-    attention.forward(
-        *_heads(query, key_value), *notes.settings, *arrays(out, notes.inverse_norms, scratch)
+    out, inverse_norms = _empty(query.shape), _empty(query.shape[:2]).numpy()
+    starts = arrays(queries.starts.long(), keys.starts.long())
+    longest_query, longest_key = (int((side[1:] - side[:-1]).max()) for side in starts)
+    division = divide(len(starts[0]) - 1)
+    scratch_shape = (
+        division[1],
+        *attention.scratch_shape(longest_query, longest_key, query.shape[2]),
     )
+    settings = *starts, scale.numpy(force=True).reshape(-1), causal
+    notes.kept = division, scratch_shape, settings, inverse_norms
+    batch = attention.Sentences._make(
+        [*_heads(query, key_value), *settings, out.numpy(), inverse_norms]
+    )
+    attention.forward(division, batch, _empty(scratch_shape).numpy())
     return out
 
 
 def _attend_backward(
     notes: Any, d_out: Tensor, out: Tensor, query: Tensor, key_value: Tensor, scale: Tensor, *_: Any
 ) -> list[Tensor]:
-    threads = use_torch_threads()
-    gradients = _empty(query.shape), _empty(key_value.shape), _zeros(threads, scale.numel())
-    scratch = _empty(threads, *notes.scratch_shape)
-    rest = arrays(out, notes.inverse_norms, d_out.contiguous(), *gradients, scratch)
-    attention.backward(*_heads(query, key_value), *notes.settings, *rest)
+    division, scratch_shape, settings, inverse_norms = notes.kept
+    gradients = _empty(query.shape), _empty(key_value.shape), _zeros(division[1], scale.numel())
+    batch = attention.Sentences._make(
+        [*_heads(query, key_value), *settings, *arrays(out), inverse_norms]
+    )
+    d = tuple(arrays(d_out.contiguous(), *gradients))
+    attention.backward(division, batch, d, _empty(scratch_shape).numpy())
     return [*gradients[:2], gradients[2].sum(0).view_as(scale)]
 
 
@@ -192,18 +199,12 @@ def _log_normalizer(
     x: Tensor, weight: Tensor, bias: Tensor, counted: Tensor, with_gradients: bool
 ) -> tuple[Tensor, ...]:
     weights, out, d_x = _stack(weight), _empty(counted.shape), _empty(x.shape)
-    parts = count_parts(counted.numel(), len(weights))
+    threads, parts = divide(counted.numel(), len(weights))
     wanted = weights.shape[1] if with_gradients else 0
     d_weight, d_bias = _empty(parts, wanted, x.shape[-1]), _zeros(parts, wanted)
-    normalizer.log_normalizers(
-        _rows(x),
-        weights,
-        _rows(bias),
-        *arrays(counted.flatten(), out.view(-1)),
-        _rows(d_x),
-        *arrays(d_weight, d_bias),
-        _bf16(),
-    )
+    inputs = _rows(x), weights, _rows(bias), counted.numpy().reshape(-1)
+    outputs = out.numpy().reshape(-1), _rows(d_x), *arrays(d_weight, d_bias)
+    normalizer.log_normalizers((threads, parts), inputs, outputs, _bf16())
     if not with_gradients:
         return ((out * counted).sum(),)
     sums = _sum_parts(d_weight.numpy(), weight), _sum_parts(d_bias.numpy(), bias)

@@ -3,20 +3,24 @@
 The rows are cut into parts, none of them empty, that threads take.
 """
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from hyper_mt.ops.constants import MAX_COORDINATE, MIN_TIME, NEGLIGIBLE
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.lanes import dropped
 from hyper_mt.ops.cpu.matrix import product, room_for, scratch, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
 from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, allocating, exp, full, kernel, load, store
-from hyper_mt.ops.cpu.threads import parallel, share
+from hyper_mt.ops.cpu.threads import in_parallel, share
 
 TILE = 64
+# With one signature for training and for the search, it is compiled once.
+_PROJECT = """void(float32[:, :], float32[:, :], float32[::1], float32[::1], float32[:, :], boolean,
+    float32[:, ::1], float32[:, :], float32[:, :])"""
 
 
 class Dropout(NamedTuple):
@@ -93,7 +97,7 @@ def _lift_backward(
             d_scale[head] += d_time * sigmoid
 
 
-@kernel
+@functools.partial(kernel, signature=_PROJECT)
 def project(
     x: Array,
     transposed: Array,
@@ -103,7 +107,7 @@ def project(
     with_time: bool,
     out: Array,
     polar: Array,
-    room: Array | None,
+    room: Array,
 ) -> None:
     """out = lift(x·Wᵀ + b + residual), head by head. An empty `residual` is left out."""
     offset = bias.reshape((1, len(bias)))
@@ -147,13 +151,13 @@ def _forward(
     residual: Array,
     y: Array,
     polar: Array,
-    room: Array | None,
+    bf16: bool,
 ) -> None:
     (start, stop), entry = share(len(x), part, parts), part * len(layer.weight) // parts
     (weight, scale), bias = _unstack(layer, entry), layer.bias[entry]
     transposed, kept = scratch(x.shape[1], len(weight)), scratch(np.int64(TILE), x.shape[1])
     transpose(weight, transposed, ONE)
-    with_time = len(layer.is_space) == 0
+    with_time, room = len(layer.is_space) == 0, room_for(bf16)
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
         inputs = x[tile]
@@ -185,12 +189,12 @@ def _backward(
     y: Array,
     polar: Array,
     d: Gradients,
-    room: Array | None,
+    bf16: bool,
 ) -> None:
     (start, stop), entry = share(len(x), part, parts), part * len(layer.weight) // parts
     weight, scale = _unstack(layer, entry)
     kept, spare = scratch(np.int64(TILE), x.shape[1]), np.empty((TILE, len(weight)), np.float32)
-    d_weight = scratch(len(weight), x.shape[1])
+    d_weight, room = scratch(len(weight), x.shape[1]), room_for(bf16)
     d_bias, d_scale = np.zeros((1, len(weight)), np.float32), np.zeros(len(scale), np.float32)
     for first in range(start, stop, TILE):
         tile = slice(first, min(first + TILE, stop))
@@ -222,30 +226,11 @@ def _backward(
         d.log_scale[part, head // layer.heads] += d_scale[head] * scale[head]
 
 
-@parallel
-def forward(
-    parts: int,
-    x: Array,
-    dropout: Dropout,
-    layer: Layer,
-    residual: Array,
-    y: Array,
-    polar: Array,
-    bf16: bool | None,
-) -> None:
-    for part in numba.prange(parts):
-        _forward(np.int64(part), parts, x, dropout, layer, residual, y, polar, room_for(bf16))
+@compiled
+def forward(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_forward, division, args)
 
 
-@parallel
-def backward(
-    x: Array,
-    dropout: Dropout,
-    layer: Layer,
-    y: Array,
-    polar: Array,
-    d: Gradients,
-    bf16: bool | None,
-) -> None:
-    for part in numba.prange(len(d.weight)):
-        _backward(np.int64(part), len(d.weight), x, dropout, layer, y, polar, d, room_for(bf16))
+@compiled
+def backward(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_backward, division, args)

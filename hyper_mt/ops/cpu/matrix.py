@@ -3,14 +3,12 @@
 Rows are contiguous, except in the first factor of a product.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.extending import overload
 
-from hyper_mt.ops.cpu.lanes import add_paired_products, paired, transpose_block
+from hyper_mt.ops.cpu.lanes import HAS_BF16, add_paired_products, paired, transpose_block
 from hyper_mt.ops.cpu.simd import (
     LANES,
     WIDE,
@@ -18,7 +16,6 @@ from hyper_mt.ops.cpu.simd import (
     allocating,
     exp,
     full,
-    inline,
     kernel,
     load,
     maximum,
@@ -115,32 +112,23 @@ def _multiply_in_bf16(a: Array, b: Array, out: Array, add: bool, room: Array) ->
                 _multiply_pairs(left, right, out[i : i + WIDE, j : j + WIDE], add or k > 0)
 
 
-def room_for(bf16: bool | None) -> Any:
-    """`product`'s last argument. None, not False, asks for float32: bf16 is then not compiled."""
-    return bf16 and scratch(2 * WIDE, WIDE)
+@allocating
+def room_for(bf16: bool) -> Array:
+    """`product`'s last argument."""
+    return scratch(np.int64(2 * WIDE * bf16), np.int64(WIDE))
 
 
-@overload(room_for)
-def _room_by_type(bf16: Any) -> Any:
-    def nothing(bf16: Any) -> None:
-        return None
-
-    def room(bf16: Any) -> Array:
-        return scratch(2 * WIDE, WIDE)
-
-    return nothing if isinstance(bf16, types.NoneType) else room
-
-
-@inline
-def product(a: Array, b: Array, out: Array, add: bool, room: Array | None) -> None:
+@functools.partial(kernel, signature=_MATRICES.replace(")", ", float32[:, :])"))
+def product(a: Array, b: Array, out: Array, add: bool, room: Array) -> None:
     """`multiply`, in the precision that `room` was made for."""
-    if room is None:
-        multiply(a, b, out, add)
-    else:
-        _multiply_in_bf16(a[::1], b[::1], out[::1], np.bool_(add), room)
+    if HAS_BF16:  # noqa: SIM102 (Numba must see this alone to leave out what it cannot compile)
+        if len(room):
+            _multiply_in_bf16(a, b, out, add, room)
+            return
+    multiply(a, b, out, add)
 
 
-@kernel
+@functools.partial(kernel, signature="void(float32[:, :], float32[:, :], float32)")
 def transpose(matrix: Array, out: Array, factor: float) -> None:
     """out = factor·matrixᵀ."""
     for i in range(0, matrix.shape[0], LANES):

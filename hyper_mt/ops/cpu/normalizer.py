@@ -1,10 +1,11 @@
 """logsumexp(x·Wᵀ + b) of each row, with the gradients of their sum, a tile of rows at a time."""
 
 import math
+from typing import Any
 
-import numba
 import numpy as np
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.matrix import product, room_for, scratch, transpose
 from hyper_mt.ops.cpu.rows import ONE
 from hyper_mt.ops.cpu.simd import (
@@ -19,7 +20,7 @@ from hyper_mt.ops.cpu.simd import (
     store,
     total,
 )
-from hyper_mt.ops.cpu.threads import parallel, share
+from hyper_mt.ops.cpu.threads import in_parallel, share
 
 # This many words' weights and odds stay in the first-level cache together.
 WORDS = 64
@@ -29,7 +30,7 @@ TINY = 1e-20
 
 @kernel
 def _odds(
-    columns: Array, weight: Array, bias: Array, odds: Array, peaks: Array, room: Array | None
+    columns: Array, weight: Array, bias: Array, odds: Array, peaks: Array, room: Array
 ) -> None:
     """exp(logit − peak), (words, rows), where a block's peak is the largest logit up to it.
 
@@ -56,16 +57,27 @@ def _odds(
 
 @allocating
 def _part(
-    x: Array,
-    weight: Array,
-    bias: Array,
-    counted: Array,
-    out: Array,
-    d_x: Array,
-    d_weight: Array,
-    d_bias: Array,
-    room: Array | None,
+    part: int, parts: int, inputs: tuple[Array, ...], outputs: tuple[Array, ...], bf16: bool
 ) -> None:
+    """From (x, weight, bias, counted) to (the normalizers, d_x, d_weight, d_bias).
+
+    `weight` and `bias` are stacks, and their gradients have a first dimension for parts. `d_bias`
+    starts at zero. With no words in it, no gradients are computed.
+    """
+    (start, stop), entry = share(len(inputs[0]), part, parts), part * len(inputs[1]) // parts
+    x, weight, bias, counted = (
+        inputs[0][start:stop],
+        inputs[1][entry],
+        inputs[2][entry],
+        inputs[3][start:stop],
+    )
+    out, d_x, d_weight, d_bias = (
+        outputs[0][start:stop],
+        outputs[1][start:stop],
+        outputs[2][part],
+        outputs[3][part],
+    )
+    room = room_for(bf16)
     words, blocks = len(weight), -(-len(weight) // WORDS)
     odds, peaks = scratch(words, np.int64(WIDE)), scratch(blocks + 1, np.int64(WIDE))
     columns = scratch(x.shape[1], np.int64(WIDE))
@@ -90,25 +102,6 @@ def _part(
                 d_bias[own.start + word] += total(load(probabilities, word, 0, WIDE))
 
 
-@parallel
-def log_normalizers(
-    x: Array,
-    weight: Array,
-    bias: Array,
-    counted: Array,
-    out: Array,
-    d_x: Array,
-    d_weight: Array,
-    d_bias: Array,
-    bf16: bool | None,
-) -> None:
-    """`weight` and `bias` are stacks, and their gradients have a first dimension for parts.
-
-    `d_bias` starts at zero. With no words in it, no gradients are computed.
-    """
-    for index in numba.prange(len(d_bias)):
-        part = np.int64(index)
-        start, stop = share(len(x), part, len(d_bias))
-        rows, entry = slice(start, stop), part * len(weight) // len(d_bias)
-        own = x[rows], weight[entry], bias[entry], counted[rows], out[rows]
-        _part(*own, d_x[rows], d_weight[part], d_bias[part], room_for(bf16))
+@compiled
+def log_normalizers(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_part, division, args)

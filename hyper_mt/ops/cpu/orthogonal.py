@@ -1,17 +1,21 @@
 """`ops.orthogonal.orthogonalize`."""
 
-import numba
+from typing import Any
+
 import numpy as np
 
 from hyper_mt.ops.constants import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.matrix import multiply, scratch, transpose
 from hyper_mt.ops.cpu.rows import ONE
 from hyper_mt.ops.cpu.simd import WIDE, Array, allocating, load, store
-from hyper_mt.ops.cpu.threads import parallel
+from hyper_mt.ops.cpu.threads import in_parallel
 
 
 @allocating
-def _orthogonalize(matrix: Array) -> None:
+def _orthogonalize(n: int, count: int, matrices: Array) -> None:
+    """One of them, in place. Its norm is 1."""
+    matrix = matrices[n]
     (rows, columns), (a, b, c) = matrix.shape, NEWTON_SCHULZ
     transposed, gram, factor = scratch(columns, rows), scratch(rows, rows), scratch(rows, rows)
     x = scratch(rows, columns)
@@ -27,8 +31,6 @@ def _orthogonalize(matrix: Array) -> None:
         multiply(factor, x, matrix, False)
 
 
-@parallel
-def orthogonalize(matrices: Array) -> None:
-    """In place, on matrices of norm 1."""
-    for n in numba.prange(len(matrices)):
-        _orthogonalize(matrices[n])
+@compiled
+def orthogonalize(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_orthogonalize, division, args)

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,8 +10,8 @@ from torch import Tensor
 from hyper_mt.geometry.manifold import Hyperboloid
 from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, Array, inline, kernel, load, store, with_first
-from hyper_mt.ops.cpu.threads import arrays, parallel, share, use_torch_threads
+from hyper_mt.ops.cpu.simd import LANES, Array, allocating, inline, kernel, load, store, with_first
+from hyper_mt.ops.cpu.threads import arrays, divide, in_parallel, share
 
 TILE = 32
 
@@ -38,8 +37,13 @@ def adam_step(
     schedule: tuple[Tensor, Tensor],
     constants: tuple[float, float, float],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    arguments = arrays(points, gradient.contiguous(), *moments, _scratch(points))
-    _adam_step(*arguments, _space(manifold), _Adam(*map(float, schedule), *map(float, constants)))
+    arguments = arrays(points, gradient.contiguous(), *moments)
+    _adam_step(
+        divide(len(points)),
+        *arguments,
+        _space(manifold),
+        _Adam(*map(float, schedule), *map(float, constants)),
+    )
     return points, *moments
 
 
@@ -51,19 +55,15 @@ def squared_gradient_norms(points: Tensor, manifold: Hyperboloid, gradient: Tens
 
 def climb(points: Tensor, manifold: Hyperboloid, gradient: Tensor, rho: Tensor) -> Tensor:
     uphill = torch.empty_like(points)
-    arguments = arrays(points, gradient.contiguous(), uphill, _scratch(points))
-    _climb(*arguments, _space(manifold), np.float32(rho.item()))
+    arguments = arrays(points, gradient.contiguous(), uphill)
+    _climb(divide(len(points)), *arguments, _space(manifold), np.float32(rho.item()))
     return uphill
 
 
 def carry_back(points: Tensor, manifold: Hyperboloid, gradient: Tensor, uphill: Tensor) -> Tensor:
     gradient = gradient.contiguous()
-    _carry_back(*arrays(uphill, points, gradient), _space(manifold), use_torch_threads())
+    _carry_back(divide(len(points)), *arrays(uphill, points, gradient), np.float32(manifold.c))
     return gradient
-
-
-def _scratch(points: Tensor) -> Tensor:
-    return points.new_empty(use_torch_threads(), 2, TILE, points.shape[1])
 
 
 def _space(manifold: Hyperboloid) -> _Space:
@@ -180,59 +180,54 @@ def _adam_tile(
         set_point(x, i, moved[i, 0], moved, ONE, moved, ZERO)
 
 
-@kernel
-def _climb_tile(
-    x: Array, gradient: Array, out: Array, scratch: Array, space: _Space, rho: float
-) -> None:
-    tangent, rates = scratch[0, : len(x)], scratch[1, :, 0]
-    for i in range(len(x)):
-        rates[i] = rho
-    _riemannian_gradient(x, gradient, np.float32(space.c), tangent)
-    _expmap(x, tangent, rates, space, out)
-
-
-@parallel
-def _adam_step(
+@allocating
+def _adam_part(
+    part: int,
+    parts: int,
     x: Array,
     gradient: Array,
     momentum: Array,
     second_moment: Array,
-    scratch: Array,
     space: _Space,
     adam: _Adam,
 ) -> None:
-    for thread in numba.prange(len(scratch)):
-        start, stop = share(len(x), np.int64(thread), len(scratch))
-        for first in range(start, stop, TILE):
-            t = slice(first, min(first + TILE, stop))
-            _adam_tile(
-                x[t],
-                gradient[t],
-                momentum[t],
-                second_moment[t],
-                scratch[thread],
-                space,
-                adam,
-            )
+    (start, stop), scratch = share(len(x), part, parts), np.empty((2, TILE, x.shape[1]), np.float32)
+    for first in range(start, stop, TILE):
+        t = slice(first, min(first + TILE, stop))
+        _adam_tile(x[t], gradient[t], momentum[t], second_moment[t], scratch, space, adam)
 
 
-@parallel
-def _climb(
-    x: Array, gradient: Array, out: Array, scratch: Array, space: _Space, rho: float
+@allocating
+def _climb_part(
+    part: int, parts: int, x: Array, gradient: Array, out: Array, space: _Space, rho: float
 ) -> None:
-    for thread in numba.prange(len(scratch)):
-        start, stop = share(len(x), np.int64(thread), len(scratch))
-        for first in range(start, stop, TILE):
-            t = slice(first, min(first + TILE, stop))
-            _climb_tile(x[t], gradient[t], out[t], scratch[thread], space, rho)
+    (start, stop), tangent = share(len(x), part, parts), np.empty((TILE, x.shape[1]), np.float32)
+    rates = np.full((TILE, 2), rho, np.float32)[:, 0]  # strided, as Adam's, for one compilation
+    for first in range(start, stop, TILE):
+        t = slice(first, min(first + TILE, stop))
+        _riemannian_gradient(x[t], gradient[t], np.float32(space.c), tangent)
+        _expmap(x[t], tangent, rates, space, out[t])
 
 
-@parallel
-def _carry_back(uphill: Array, x: Array, gradient: Array, space: _Space, threads: int) -> None:
-    c = np.float32(space.c)
-    for thread in numba.prange(threads):
-        start, stop = share(len(x), np.int64(thread), threads)
-        for first in range(start, stop, TILE):
-            t = slice(first, min(first + TILE, stop))
-            _riemannian_gradient(uphill[t], gradient[t], c, gradient[t])
-            _transport(uphill[t], x[t], gradient[t], c, -c)
+@kernel
+def _carry_part(part: int, parts: int, uphill: Array, x: Array, gradient: Array, c: float) -> None:
+    start, stop = share(len(x), part, parts)
+    for first in range(start, stop, TILE):
+        t = slice(first, min(first + TILE, stop))
+        _riemannian_gradient(uphill[t], gradient[t], c, gradient[t])
+        _transport(uphill[t], x[t], gradient[t], c, -c)
+
+
+@compiled
+def _adam_step(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_adam_part, division, args)
+
+
+@compiled
+def _climb(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_climb_part, division, args)
+
+
+@compiled
+def _carry_back(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_carry_part, division, args)

@@ -7,6 +7,7 @@ import numpy as np
 from hyper_mt.ops.cpu.attention import attend, attend_one, scratch_shape
 from hyper_mt.ops.cpu.curvature import recurve
 from hyper_mt.ops.cpu.linear import project
+from hyper_mt.ops.cpu.matrix import room_for
 from hyper_mt.ops.cpu.rotary import rotate
 from hyper_mt.ops.cpu.simd import LANES, Array, allocating, kernel
 
@@ -61,7 +62,17 @@ def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) 
                 constants[end + step.width :][: step.heads],
             )
             polar = np.empty((2, count * step.heads), np.float32)
-            project(first, table, bias, scale, second, step.space_only == 0, out, polar, None)
+            project(
+                first,
+                table,
+                bias,
+                scale,
+                second,
+                step.space_only == 0,
+                out,
+                polar,
+                room_for(np.bool_(False)),
+            )
         elif step.kind == ATTEND:
             _attend(step, first, second, constants[end], rows, out)
         elif step.kind == ATTEND_ACROSS or step.kind == ATTEND_BACK:

@@ -1,11 +1,11 @@
 """`ops.rotary.rotate`."""
 
-import numba
-import numpy as np
+from typing import Any
 
+from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.lanes import crossed, zipped
 from hyper_mt.ops.cpu.simd import LANES, Array, kernel, load, store
-from hyper_mt.ops.cpu.threads import parallel, share
+from hyper_mt.ops.cpu.threads import in_parallel, share
 
 
 @kernel
@@ -25,8 +25,12 @@ def rotate(query_key_value: Array, cos_sin: Array, direction: float, out: Array)
             store(out, i, j, load(query_key_value, i, j, LANES))
 
 
-@parallel
-def rotate_all(x: Array, cos_sin: Array, direction: float, out: Array, threads: int) -> None:
-    for thread in numba.prange(threads):
-        start, stop = share(len(x), np.int64(thread), threads)
-        rotate(x[start:stop], cos_sin[start:stop], direction, out[start:stop])
+@kernel
+def _part(part: int, parts: int, x: Array, cos_sin: Array, direction: float, out: Array) -> None:
+    start, stop = share(len(x), part, parts)
+    rotate(x[start:stop], cos_sin[start:stop], direction, out[start:stop])
+
+
+@compiled
+def rotate_all(division: tuple[int, int], *args: Any) -> None:
+    in_parallel(_part, division, args)

@@ -87,7 +87,7 @@ def _candidates(
             offer(logits, row, offset, best, choices, lanes)
 
 
-@allocating
+@functools.partial(allocating, inline="always")
 def _encode(model: Program, sources: Array, starts: Array, history: Array) -> list[Array]:
     """The slots, with what the target's instructions need of the sources. The last stays empty."""
     values, positions = [], np.empty(len(sources), np.int64)
@@ -106,7 +106,7 @@ def _encode(model: Program, sources: Array, starts: Array, history: Array) -> li
     return values
 
 
-@allocating
+@functools.partial(allocating, inline="always")
 def _step(
     model: Program,
     values: list[Array],
