@@ -29,8 +29,8 @@ def main():
     parser.add_argument(
         "--data", type=Path, help="prepared data with at most 8,000 subwords and bytes"
     )
-    parser.add_argument("--run", type=Path, help="a run of multi30k_short on that data")
-    parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_short_euclidean")
+    parser.add_argument("--run", type=Path, help="a run of multi30k on that data")
+    parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_euclidean")
     parser.add_argument("--graph", type=Path, help="a knowledge graph's folder or archive")
     parser.add_argument("--text", type=Path, help="PREFIX.en and PREFIX.de, to stand in for WMT'14")
     parser.add_argument("--pairs", type=int, default=4_500_000, help="how many pairs to make of it")

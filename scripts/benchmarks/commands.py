@@ -26,12 +26,20 @@ def time_commands(args):
         folder = Path(name)
         run = shutil.copytree(args.run, folder / "run")
         measure("average", "average", run)
-        for count in 1, 10_000, 50_000:
+        for count in 1, 10_000, 100_000:
             for language in data.source, data.target:
                 lines = itertools.cycle(read_lines(data.path / f"valid.{language}"))
                 write_lines(folder / language, itertools.islice(lines, count))
             files = "--input", folder / data.source, "--output", folder / "output"
             measure(f"translate, {count:,} lines", "translate", run, *files)
+            pair = "--source", folder / data.source, "--target", folder / data.target
+            measure(f"logprob, {count:,} lines", "logprob", run, *pair)
+            for name, flags in (
+                ("--nbest 4", ["--nbest", 4, "--json"]),
+                ("--sample", ["--sample"]),
+                ("an ensemble of two", [args.run]),
+            ):
+                measure(f"{name}, {count:,} lines", "translate", run, *flags, *files[:2])
             measure(
                 f"score, {count:,} lines", "score", "--ref", folder / data.target, folder / "output"
             )

@@ -5,9 +5,8 @@ import os
 import sys
 import tempfile
 
-from benchmarks.harness import Contender, race
+from benchmarks.harness import KEEPING_MEMORY, Contender, race
 from hyper_mt.data.folder import SUBWORDS, DataFolder
-from hyper_mt.data.pool import chunks
 from hyper_mt.data.subwords import load_sentencepiece
 from hyper_mt.data.text import read_lines
 
@@ -15,23 +14,30 @@ from hyper_mt.data.text import read_lines
 def time_decoding(args):
     data = DataFolder.open(args.data)
     lines = list(read_lines(data.path / f"valid.{data.source}"))
-    joined = [" ".join(group) for group in chunks(lines, 12)][:32]
     with tempfile.TemporaryDirectory() as converted:
         peers = {"fairseq's generator": (build_translator, args.euclidean_run)}
         if importlib.util.find_spec("ctranslate2"):
             Contender(convert, args.euclidean_run, converted).finish()
-            peers["CTranslate2"] = build_ctranslate2, converted, args.euclidean_run
+            for kind in "float32", "int8":
+                peers[f"CTranslate2 in {kind}"] = (
+                    build_ctranslate2,
+                    converted,
+                    kind,
+                    args.euclidean_run,
+                )
         else:
             print("CTranslate2 is not installed, and is left out")
         for name, calls, beam in (
             ("beam 4, all at once", [lines], 4),
             ("greedy, all at once", [lines], 1),
             ("beam 4, one at a time", [[line] for line in lines[:50]], 4),
-            ("beam 4, lines of 12 sentences", [joined], 4),
         ):
             sides = (build_translator, args.run), *peers.values()
-            contenders = [Contender(*side, calls, beam) for side in sides]
-            ours, *others = (sum(map(len, calls)) / time for time, *_ in race(contenders, range(2)))
+            contenders = [
+                Contender(*side, calls, beam, environment=KEEPING_MEMORY if n else {})
+                for n, side in enumerate(sides)
+            ]
+            ours, *others = (sum(map(len, calls)) / time for time, *_ in race(contenders, range(3)))
             ratios = [
                 f"{ours / rate:.1f} × {peer} ({rate:.0f})"
                 for peer, rate in zip(peers, others, strict=True)
@@ -61,7 +67,7 @@ def convert(run, folder):
     converter.convert(folder, force=True)
 
 
-def build_ctranslate2(folder, run, calls, beam):
+def build_ctranslate2(folder, kind, run, calls, beam):
     # CTranslate2 imports torch if it can, and the two thread pools then slow each other.
     sys.modules["torch"] = None
     import ctranslate2
@@ -69,7 +75,9 @@ def build_ctranslate2(folder, run, calls, beam):
     subwords = load_sentencepiece(run / SUBWORDS)
     cores = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
     # One single-threaded replica a core is its fastest setting for so small a model.
-    translator = ctranslate2.Translator(folder, "auto", inter_threads=cores, intra_threads=1)
+    translator = ctranslate2.Translator(
+        folder, "auto", compute_type=kind, inter_threads=cores, intra_threads=1
+    )
 
     def translate(lines):
         pieces = subwords.encode(lines, out_type=str, num_threads=1)

@@ -2,11 +2,16 @@
 
 import logging
 import multiprocessing
+import os
 import resource
 import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+# Our training keeps the memory that it frees. With these, glibc does that for a peer too.
+KEEPING_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_MAX_": "0"}
 
 _job, _gpu_peak = None, 0
 
@@ -14,9 +19,10 @@ _job, _gpu_peak = None, 0
 class Contender:
     """`build(*args)` runs in the new process, and returns the function of a round to be timed."""
 
-    def __init__(self, build, *args):
+    def __init__(self, build, *args, environment=None):
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._ready = self._process.submit(_set_up, build, args)
+        with mock.patch.dict(os.environ, environment or {}):
+            self._ready = self._process.submit(_set_up, build, args)
 
     def wait(self):
         self._ready.result()

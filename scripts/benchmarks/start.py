@@ -1,4 +1,4 @@
-"""Seconds from the start of `hyper-mt train` to its first update."""
+"""Seconds from the start of `hyper-mt train` to its first update, and to its first validation."""
 
 import os
 import subprocess
@@ -15,7 +15,8 @@ def time_start(args):
             "NUMBA_CACHE_DIR": f"{folder}/numba",
             "TRITON_CACHE_DIR": f"{folder}/triton",
         }
-        ours = ["hyper_mt", "train", "iwslt14", "--data", args.data, "--update-freq", "1", "--out"]
+        ours = ["hyper_mt", "train", "iwslt14", "--data", args.data, "--update-freq", "1"]
+        ours += ["--max-update", "1", "--max-valid-steps", "1", "--out"]
         theirs = [
             "fairseq_cli.train",
             args.data,
@@ -24,18 +25,18 @@ def time_start(args):
             "10240",
             "--save-dir",
         ]
-        cold, warm, peer = (
-            first_update([*command, f"{folder}/{number}"], caches)
-            for number, command in enumerate([ours, ours, theirs])
-        )
-    for name, seconds in ("cold", cold), ("warm", warm):
-        print(
-            f"{name} cache: {seconds / peer:.1f} ({seconds:.1f} s / stock fairseq-train "
-            f"{peer:.1f} s)"
-        )
+        peer = seconds_until([*theirs, f"{folder}/stock"], caches, ["num_updates=1,"])[0]
+        for name in "cold", "warm":
+            update, validation = seconds_until(
+                [*ours, f"{folder}/{name}"], caches, ["num_updates=1,", "| valid |"]
+            )
+            print(
+                f"{name} cache: first update {update / peer:.1f} ({update:.1f} s / stock "
+                f"fairseq-train {peer:.1f} s), first validation {validation:.1f} s"
+            )
 
 
-def first_update(command, environment):
+def seconds_until(command, environment, signs):
     start = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-um", *command, "--log-interval", "1", "--num-workers", "0"],
@@ -44,6 +45,9 @@ def first_update(command, environment):
         stderr=subprocess.STDOUT,
         text=True,
     ) as process:
-        next(line for line in process.stdout if "num_updates=1," in line)
+        times = [
+            next(time.perf_counter() - start for line in process.stdout if sign in line)
+            for sign in signs
+        ]
         process.kill()
-    return time.perf_counter() - start
+    return times

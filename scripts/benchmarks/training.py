@@ -6,7 +6,7 @@ Both go through fairseq's Trainer, on the same real batches. The stock side neve
 import importlib
 import itertools
 
-from benchmarks.harness import Contender, race
+from benchmarks.harness import KEEPING_MEMORY, Contender, race
 from hyper_mt.data.folder import DataFolder
 from hyper_mt.runs.recipe import Recipe, as_flags
 
@@ -35,32 +35,53 @@ def time_training(args):
         flags = [str(args.data), "--cpu", "--max-tokens", str(tokens)]
         # Small batches take less time each, and vary more.
         updates = args.updates * (4 if tokens < 10240 else 1)
+        size = vocabulary, updates + 2
         sides = [
-            Contender(build_update, side(recipe) + flags, vocabulary, updates + 2)
-            for side in (ours, stock)
+            Contender(build_update, ours(recipe) + flags, *size),
+            Contender(build_update, [*ours(recipe), *flags, "--precision", "bf16"], *size),
+            Contender(build_update, stock(recipe) + flags, *size, environment=KEEPING_MEMORY),
         ]
-        (time, memory, _), (stock_time, stock_memory, _) = race(
-            sides, range(2, updates + 2), (0, 1)
+        (time, memory, _), (bf16, *_), (stock_time, *_) = race(sides, range(2, updates + 2), (0, 1))
+        # Stock takes least memory as it comes.
+        ((_, stock_memory, _),) = race(
+            [Contender(build_update, stock(recipe) + flags, *size)], (1,)
         )
         print(
             f"{recipe}, {tokens:,} tokens, vocabulary {vocabulary:,}: "
             f"time {time / stock_time:.2f} ({time:.3f} s / {stock_time:.3f} s), "
+            f"in bf16 {bf16 / stock_time:.2f}, "
             f"memory {memory / stock_memory:.2f} ({memory:.2f} GB / {stock_memory:.2f} GB)",
             flush=True,
         )
 
 
 def time_ascent(args):
-    """SAM's cost over one pass (ρ = 0), by the part of the batch that it ascends on."""
-    fractions = "1", "0.25", "0.125"
-    modes = [["--rho", "0"], *(["--rsam-ascent-fraction", fraction] for fraction in fractions)]
-    for tokens in 10240, 2048:
-        flags = [*ours("iwslt14"), str(args.data), "--cpu", "--max-tokens", str(tokens)]
-        updates = args.updates * 20480 // tokens
-        sides = [Contender(build_update, flags + mode, 8000, updates + 2) for mode in modes]
+    """SAM's cost over one pass of its base optimizer, by how it ascends."""
+    modes = [
+        ["--rsam-normalize"],
+        ["--rsam-ascent-fraction", "0.125"],
+        ["--rsam-shard-tokens", "256"],
+    ]
+    data = DataFolder.open(args.data)
+    vocabulary = len(data.dictionary(data.target))
+    for recipe, tokens in ("multi30k", 2048), ("iwslt14", 10240):
+        flags = [
+            *ours(recipe),
+            str(args.data),
+            "--cpu",
+            "--max-tokens",
+            str(tokens),
+            "--optimizer",
+            "rsam",
+        ]
+        updates = args.updates * 10240 // tokens
+        sides = [
+            Contender(build_update, flags + mode, vocabulary, updates + 2)
+            for mode in (["--rho", "0"], *modes)
+        ]
         base, *times = (time for time, _, _ in race(sides, range(2, updates + 2), (0, 1)))
-        for fraction, time in zip(fractions, times, strict=True):
-            print(f"{tokens:,} tokens, fraction {fraction}: {time / base:.2f}", flush=True)
+        for mode, time in zip(modes, times, strict=True):
+            print(f"{recipe}, {' '.join(mode)}: {time / base:.2f} of {base:.3f} s", flush=True)
 
 
 def ours(recipe):

@@ -216,7 +216,7 @@ def test_fairseq_can_retain_dropout(learned):
     assert scores("--seed", 1, "--retain-dropout") != scores("--seed", 2, "--retain-dropout")
 
 
-@pytest.mark.parametrize("name", ["curved", "euclidean"])
+@pytest.mark.parametrize("name", ["flat", "euclidean"])
 def test_the_onnx_folder_translates_without_torch(learned, runs, name, tmp_path):
     path = getattr(runs, name)
     cli("export", path, "--format", "onnx", "--out", tmp_path / "onnx")

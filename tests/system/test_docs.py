@@ -5,9 +5,11 @@ import gzip
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 
+from hyper_mt import Translator
 from hyper_mt.data.synthetic import generate
 from hyper_mt.runs.recipe import Recipe
 from tests import toy
@@ -20,16 +22,42 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["corpus translating", "graphs", "optimizer", "layers"])
+@pytest.mark.parametrize("page", ["corpus translating python", "graphs", "optimizer", "layers"])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "pairs.tsv", map("\t".join, generate(300)))
     save(tmp_path / "graph")
     for line in "".join(blocks(page, "sh")).splitlines():
         cli(*shlex.split(line)[1:])
-    assert blocks(page, "python")
-    for example in blocks(page, "python"):
+    examples = [example for example in blocks(page, "python") if not example.startswith("# ")]
+    assert examples
+    for example in examples:
         exec(example, {})
+
+
+def test_the_classifier_is_short_and_compiles_whole():
+    (example,) = blocks("layers", "python")
+    assert len(example.splitlines()) < 30
+    compiled = 'model = torch.compile(Classifier(20, 2), fullgraph=True, backend="aot_eager")'
+    edited, count = re.subn("^model = .*", compiled, example, flags=re.M)
+    assert count == 1
+    exec(edited, {})
+
+
+def test_the_walk_through(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pairs = generate(900)
+    write_lines(
+        tmp_path / "tatoeba.tsv",
+        (f"{n}\t{s}\t{n + 1}\t{t}" for n, (s, t) in enumerate(pairs[:600])),
+    )
+    write_lines(tmp_path / "own.tsv", map("\t".join, pairs[600:]))
+    for line in "".join(blocks("tutorial", "sh")).splitlines():
+        arguments = shlex.split(line.replace("size 4000", "size 300"))[1:]
+        cli(*arguments, *([*toy.SHAPE, *toy.SCHEDULE] if arguments[0] == "train" else []))
+    english = "".join(f"{source}\n" for source, _ in pairs[:5])
+    found = run(sys.executable, "translator/translate.py", input=english).stdout
+    assert found.splitlines() == Translator.load("tuned").translate(english.splitlines(), beam=1)
 
 
 def test_the_example_recipe(tmp_path):
