@@ -22,7 +22,7 @@ train_seeds() {
 
 for dim in ${DIMENSIONS:-64 32 16}; do
     size=(--encoder-embed-dim "$dim" --encoder-ffn-embed-dim $((4 * dim)))
-    size+=(--encoder-attention-heads $((dim > 32 ? dim / 16 : 2)))
+    size+=(--encoder-attention-heads $((dim > 32 ? dim / 16 : 2)) --precision bf16)
     train_seeds "d$dim-curved" multi30k "${size[@]}" "$@"
     train_seeds "d$dim-flat" multi30k "${size[@]}" --curvature 0 "$@"
 done

@@ -28,8 +28,8 @@ part_tests() {
 }
 
 part_training() {
-    train fp32 multi30k --precision fp32 &
-    train bf16 multi30k &
+    train fp32 multi30k &
+    train bf16 multi30k --precision bf16 &
     train flat multi30k --curvature 0 &
     train shards multi30k_best &
     train criterion multi30k --criterion label_smoothed_cross_entropy &

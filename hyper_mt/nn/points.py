@@ -7,6 +7,7 @@ from typing import Any
 import geoopt
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from hyper_mt.geometry.lorentz import drift, random_points
 from hyper_mt.geometry.manifold import Hyperboloid, hyperboloid
@@ -108,4 +109,5 @@ class _Watch:
 
 def _can_be_read(points: Tensor) -> bool:
     is_capturing = points.is_cuda and torch.cuda.is_current_stream_capturing()
-    return not (is_capturing or is_transformed(points) or points.is_inference())
+    is_traced = is_transformed(points) or is_in_torch_dispatch_mode()
+    return not (is_capturing or is_traced or points.is_inference())

@@ -11,8 +11,10 @@ import pytest
 import torch
 
 from hyper_mt.data.text import read_lines
+from hyper_mt.report.cells import Spread
+from hyper_mt.report.formats import FORMATS
 from hyper_mt.runs.storage import load_checkpoint
-from tests.support import FIXTURES, TINY, cli, refusal, write_lines
+from tests.support import FIXTURES, TINY, bleu, cli, refusal, write_lines
 
 MARKUP = '<img src=x onerror="alert(1)">$\\x$&amp;|'
 
@@ -100,10 +102,31 @@ def test_seeds_share_a_row_and_scores_are_evaluates(runs, data, tmp_path):
     assert page.row("--arch") == ["hyper_transformer", "transformer"]
     assert not {"--seed", "--save-dir", "--max-update"} & {row[0] for row in page.rows}
     assert page.row("Reference") == [next(read_lines(data / "test.de"))]
-    curves, sharpness, embeddings = page.pictures()
+    curves, sharpness, attention, _, disks, radii, _, _ = page.pictures()
     assert "Validation NLL" in curves
+    assert "Validation BLEU" in curves
     assert "random direction" in sharpness
-    assert "Poincaré" in embeddings
+    assert "Layer 1" in attention
+    assert len(disks.split()) > 20
+    assert "Radius against frequency" in radii
+
+
+def test_runs_on_other_data_are_scored_on_one_folder(runs, learned, tmp_path):
+    folders = runs / "lorentz-1", shutil.copytree(learned.run, tmp_path / "toy")
+    report = "report", *folders, "--out", tmp_path / "page.html"
+    assert "--data" in refusal(*report)
+    report += ("--data", learned.data)
+    rows = json.loads(cli(*report, "--json"))
+    expected = [bleu("evaluate", folder, "--data", learned.data) for folder in folders]
+    assert [row["bleu"] for row in rows] == pytest.approx(expected)
+    assert expected[0] < 10 < expected[1]
+    assert [row["bleu_std"] for row in rows] == [None, None]
+
+
+def test_a_table_keeps_its_numbers_and_its_text_in_each_format():
+    table = [["Runs", "BLEU", "Parameters"], ["=a_b,%", Spread([1.0, 2.0], 1), 1234]]
+    assert FORMATS["csv"](table) == f'runs,bleu,bleu_std,parameters\n"\'=a_b,%",1.5,{0.5**0.5},1234'
+    assert r"=a\_b,\% & 1.5 $\pm$ 0.7 & 1,234 \\" in FORMATS["latex"](table).splitlines()
 
 
 def test_users_text_stays_text(runs, data, tmp_path):
@@ -113,7 +136,7 @@ def test_users_text_stays_text(runs, data, tmp_path):
         write_lines(moved / f"test.{language}", [f"</td><script>{MARKUP}"])
     word = MARKUP.replace(" ", "")
     entries = list(read_lines(data / "dict.de.txt"))
-    write_lines(run / "dict.de.txt", [f"{word} 99999", *entries[1:]])
+    write_lines(run / "dict.de.txt", [f"{word}{n} 99999" for n in range(len(entries))])
     state = load_checkpoint(run / "checkpoint_best.pt")
     del state["hyper_mt"]["vocabulary"]
     torch.save(state, run / "checkpoint_best.pt")
@@ -122,7 +145,7 @@ def test_users_text_stays_text(runs, data, tmp_path):
     assert "script" not in page.tags
     assert page.row("Reference") == [f"</td><script>{MARKUP}"]
     assert page.row(MARKUP)[0] == "1"
-    assert word in page.pictures()[-1]
+    assert any(word[:15] in picture for picture in page.pictures())
     assert "&amp;\\| |" in printed
 
 
@@ -132,14 +155,14 @@ def test_a_run_without_its_data_or_logs_shows_what_it_can(tmp_path, monkeypatch)
     cli("report", "run")
     page = Page(tmp_path / "report.html")
     assert page.row("run")[:2] == ["1", "–"]
-    assert len(page.pictures()) == 1
+    assert len(page.pictures()) == 2
     assert "--out" in refusal("report", "run")
 
 
 def test_mistakes_get_one_line_and_leave_the_page(runs, data, tmp_path):
     out = "--out", write_lines(tmp_path / "page.html", ["earlier"])
     assert "not a run folder" in refusal("report", data, *out)
-    assert "none of the runs" in refusal("report", FIXTURES / "run_v1", "--data", data, *out)
+    assert "none of the runs" in refusal("report", FIXTURES / "run_v1", *["--data", data] * 2, *out)
 
     run = shutil.copytree(runs / "lorentz-1", tmp_path / "run")
     write_lines(run / "dict.de.txt", ["cut short"])

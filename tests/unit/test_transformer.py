@@ -7,6 +7,7 @@ import torch
 from hyper_mt.decoding.fast_search import BeamSearch
 from hyper_mt.decoding.search import Decoding
 from hyper_mt.errors import UserError
+from hyper_mt.ops.cpu.lanes import HAS_BF16
 from hyper_mt.transformer.config import TransformerConfig
 from hyper_mt.transformer.model import Transformer
 from tests.support import (
@@ -142,3 +143,14 @@ def test_light_imports(code, unwanted):
         run(sys.executable, "-c", f"{code}; import sys; print({unwanted!r} in sys.modules)").stdout
         == "False\n"
     )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_bf16_products_on_a_cpu_round_only_where_it_has_them(threads):
+    """Odd sizes, and more than one block of each."""
+    torch.set_num_threads(threads)
+    sizes = {"encoder_embed_dim": 18, "encoder_ffn_embed_dim": 135, "encoder_layers": 1}
+    model = small_model(131, **NO_DROPOUT, **sizes, space_only=True, max_radius=1.5)
+    batch = random_batch(15, 21, 131), random_batch(15, 18, 131)
+    error = relative_error(gradient(model, *batch, in_bf16=True), gradient(model, *batch))
+    assert 1e-4 < error < 0.05 if HAS_BF16 else error == 0
