@@ -56,10 +56,8 @@ def run(args: argparse.Namespace) -> None:
             temperature=args.temperature,
             seed=args.seed,
         )
+        encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
         written = (
-            json.dumps([one._asdict() for one in best], ensure_ascii=False)
-            if args.json
-            else best[0].text
-            for best in found
+            encode([one._asdict() for one in best]) if args.json else best[0].text for best in found
         )
         lines.write(written, args.output, "translating", is_typed)

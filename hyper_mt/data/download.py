@@ -137,18 +137,17 @@ def _append_rest(url: str, part: Path) -> None:
             raise ConnectionError(f"the connection closed {response.length:,} bytes early")
 
 
-def member_lines(archive: Path, name: str, public: bool = False) -> Iterator[str]:
+def member_lines(archive: Path, name: str) -> Iterator[str]:
     """The lines of one file in a tar archive. Nothing is unpacked to the disk.
 
-    Args:
-        public: nobody can mend this file, so what is not text in it becomes a space.
+    Nobody can mend a published file, so what is not text in it becomes a space.
     """
     try:
         with tarfile.open(archive) as members:
             for member in members:
                 if member.isfile() and PurePosixPath(member.name) == PurePosixPath(name):
                     file = members.extractfile(member)
-                    yield from map(compose, decode_lines(file, f"{archive}:{name}", lenient=public))
+                    yield from map(compose, decode_lines(file, f"{archive}:{name}", lenient=True))
                     return
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise UserError(f"{archive} is cut short or is no tar archive: fetch it again") from error

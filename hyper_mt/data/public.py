@@ -151,7 +151,7 @@ def load_public_corpus(
 
 
 def _pairs(archive: Path, members: list[str], extract: Callable[[Lines], Lines]) -> Iterator[Pair]:
-    source, target = (extract(member_lines(archive, member, public=True)) for member in members)
+    source, target = (extract(member_lines(archive, member)) for member in members)
     return pair_up(source, target, (members[0], members[1]))
 
 

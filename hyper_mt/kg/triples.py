@@ -93,7 +93,7 @@ def _read(lines: Numbered, separator: str, keeps_quotes: bool, name: str) -> _Ta
     columns, rows = _columns(header, name), []
     needed, width = columns or [0, 1, 2], len(header) if columns else 3
     for number, line in lines:
-        cells = _cells(line, separator, keeps_quotes)
+        cells = _cells(line if columns else line.lstrip(), separator, keeps_quotes)
         # "a, b, c" is not three names that end in commas.
         is_list = separator == " " and len(cells) > 1 and cells[0][-1] == cells[1][-1] in ",;"
         if is_list or not (max(needed) < len(cells) <= width and all(cells[n] for n in needed)):

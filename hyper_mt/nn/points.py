@@ -56,10 +56,12 @@ class LayerWithPoints(nn.Module):
         old: Any = self.points
         yield
         if self.points is not old and hasattr(old, "manifold"):
-            if "successor" not in vars(old):
+            new, successor = self.points.detach(), getattr(old, "successor", None)
+            if successor is None or successor.device != new.device:
                 old.successor = geoopt.ManifoldParameter(
-                    self.points.detach(), manifold=old.manifold, requires_grad=old.requires_grad
+                    new, manifold=old.manifold, requires_grad=old.requires_grad
                 )
+            old.successor.data = new
             self.points = old.successor
         self._begin_watching()
 

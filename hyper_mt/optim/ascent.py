@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hyper_mt.geometry.manifold import manifold_of
 from hyper_mt.ops.moves import carry_back, climb, squared_gradient_norms
-from hyper_mt.ops.stacks import stacked
 from hyper_mt.optim.gradients import dense, moving_weights, total_norm
 
 
@@ -58,7 +57,7 @@ class Ascent:
         rho = next(iter(self._gradients)).new_full((), self._rho)
         if self._normalize:
             squares = sum(squared_gradient_norms(p.detach(), m, g).sum() for p, m, g in curved)
-            rho = _per_length(self._rho, squares + total_norm(flat.values()).square())
+            rho = per_length(self._rho, squares + total_norm(flat.values()).square())
         if flat:
             torch._foreach_add_([*flat], torch._foreach_mul([*flat.values()], rho))
         for points, manifold, gradient in curved:
@@ -71,52 +70,8 @@ class Ascent:
         self._saved = {}
 
 
-def ascend_in_stacks(
-    model: nn.Module, compute_loss: Callable[[], Tensor], shards: int, rho: float
-) -> dict[Tensor, Tensor]:
-    """The sum of that many shards' Δ, after a normalised ascent of each, in two passes for all.
-
-    `compute_loss` sums the shards' losses, under stacks of weights: see `ops/stacks.py`.
-    """
-    at_rest: dict[Tensor, Tensor] = {
-        p: p.detach().repeat(shards, *[1] * p.dim()) for p in model.parameters()
-    }
-
-    def gradients_at(stacks: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
-        leaves = {p: stack.detach().requires_grad_(p.requires_grad) for p, stack in stacks.items()}
-        trained = {p: leaf for p, leaf in leaves.items() if p.requires_grad}
-        with stacked(model, leaves):
-            found = torch.autograd.grad(compute_loss(), [*trained.values()], allow_unused=True)
-        return {p: dense(g) for p, g in zip(trained, found, strict=True) if g is not None}
-
-    with rewinding(model.parameters()):
-        gradients = gradients_at(at_rest)
-    squares = [
-        squared_gradient_norms(at_rest[p].flatten(0, 1), manifold, g.flatten(0, 1))
-        .view(shards, -1)
-        .sum(1)
-        if (manifold := manifold_of(p))
-        else torch.linalg.vector_norm(g.reshape(shards, -1), dim=1).square()
-        for p, g in gradients.items()
-    ]
-    lengths, uphill = _per_length(rho, torch.stack(squares).sum(0)), dict(at_rest)
-    for p, gradient in gradients.items():
-        length = lengths.view(-1, *[1] * p.dim())
-        if manifold := manifold_of(p):
-            step = (gradient * length).flatten(0, 1)
-            moved = climb(at_rest[p].flatten(0, 1), manifold, step, lengths.new_ones(()))
-            uphill[p] = moved.view_as(gradient)
-        else:
-            uphill[p].addcmul_(gradient, length)
-    gradients = gradients_at(uphill)
-    for p in filter(manifold_of, gradients):
-        rest, up, gradient = (part[p].flatten(0, 1) for part in (at_rest, uphill, gradients))
-        gradients[p] = carry_back(rest, manifold_of(p), gradient, up).view(shards, *p.shape)
-    return {p: gradient.sum(0) for p, gradient in gradients.items()}
-
-
 @contextlib.contextmanager
-def rewinding(parameters: Any) -> Iterator[None]:
+def rewinding(parameters: Iterable[Tensor]) -> Iterator[None]:
     """After the block, torch draws again the random numbers that it drew inside."""
     cpu_state, devices = torch.get_rng_state(), {p.device for p in parameters if not p.is_cpu}
     states = {d: torch.get_device_module(d).get_rng_state(d) for d in devices}
@@ -126,7 +81,7 @@ def rewinding(parameters: Any) -> Iterator[None]:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
-def _per_length(rho: float, squared_norm: Tensor) -> Tensor:
+def per_length(rho: float, squared_norm: Tensor) -> Tensor:
     """ρ/‖g‖."""
     return torch.where(squared_norm <= 0, 0.0, rho / squared_norm.sqrt())
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from fairseq import utils
+from fairseq.data import LanguagePairDataset
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from sacrebleu.metrics import BLEU
@@ -85,9 +86,9 @@ class PluginTranslationTask(TranslationTask, PluginTask):
 
     def log_samples(self, model: Any, subset: str) -> None:
         """The same two sentences at each validation, of a middling length."""
-        if not self.cfg.eval_bleu:
-            return
         dataset = self.dataset(subset)
+        if not (self.cfg.eval_bleu and isinstance(dataset, LanguagePairDataset)):
+            return
         order, _ = dataset.filter_indices_by_size(
             dataset.src_sizes.argsort(kind="stable"), model.max_positions()
         )

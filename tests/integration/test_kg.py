@@ -121,7 +121,7 @@ def test_false_tails_are_uniform_over_all_but_the_training_answers():
 
 
 def test_held_out_facts_do_not_shape_the_model(trained, tmp_path):
-    others = [(tail, relation, head) for head, relation, tail in reversed(FACTS[:25])]
+    others = [(head, relation, head) for head, relation, _ in reversed(FACTS[:25])]
     _, original = trained
     new_test = train(save(tmp_path / "test", test=others), tmp_path / "a")
     new_valid = train(save(tmp_path / "valid", valid=others), tmp_path / "b")

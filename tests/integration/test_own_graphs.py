@@ -56,6 +56,8 @@ def training(data, out, *flags):
         ("{0}\t{2}\t{1}", ["source\ttarget\tinteraction"]),
         ("{0}\t{1}\t{2}", ["s\tp\to"] * 3),
         ("7;{2};{0};;{1}", ["Weight;To;From;Note;Edge type"] * 3),
+        ("\t{0}\t{1}\t{2}", []),
+        ("0\t{0}\t{1}\t{2}", ["\thead\trelation\ttail"] * 3),
         ('"{0}"\t"{1}"\t{2}', []),
     ],
 )

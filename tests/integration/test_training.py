@@ -14,6 +14,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hyper_mt import RiemannianAdam, RiemannianSAM
+from hyper_mt.decoding.search import Hypothesis
 from hyper_mt.geometry import lorentz
 from hyper_mt.runs.checkpoint import Checkpoint
 from hyper_mt.runs.recipe import CONFIGS
@@ -304,7 +305,7 @@ def test_every_recipe_is_a_valid_command(data, tmp_path, recipe):
 def test_a_model_that_says_nothing_has_a_bleu_of_0(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "hyper_mt.decoding.fast_search.BeamSearch.__call__",
-        lambda _, sources, *rest: [[0]] * len(sources),
+        lambda _, sources, *rest: [[Hypothesis([0], 0, 0)]] * len(sources),
     )
     assert "bleu 0 " in cli(
         "train", "demo", "--data", data, "--out", tmp_path, *TINY, "--max-update", 1

@@ -6,6 +6,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_l
 from hyper_mt.evaluation import sharpness
 from hyper_mt.geometry import lorentz
 from hyper_mt.geometry.manifold import Lorentz
+from hyper_mt.geometry.points import Points
 from hyper_mt.report.plots import disk_coordinates
 from tests.support import largest_difference, small_model
 
@@ -40,5 +41,7 @@ def test_a_random_direction_is_as_long_far_from_the_origin_as_near_it():
 @pytest.mark.parametrize("dim", [2, 3, 64])
 def test_the_disk_keeps_each_points_distance_from_the_origin(dim):
     points = lorentz.project(torch.randn(30, dim).double())
-    found = geoopt.PoincareBall().double().dist0(disk_coordinates(points))
+    found = (
+        geoopt.PoincareBall().double().dist0(disk_coordinates(Points(points, 1.0), torch.arange(8)))
+    )
     torch.testing.assert_close(found, lorentz.radius(points), atol=1e-5, rtol=0)

@@ -66,7 +66,7 @@ def test_bf16_gradients_are_close_to_float64(device):
     )
     expected = gradient(copy.deepcopy(model).double(), *batch)
     found = gradient(model.to(device), *batch, in_bf16=True)
-    assert 1e-4 < relative_error(found, expected) < 0.05
+    assert (1e-4 if HAS_BF16 or device == "cuda" else 0) < relative_error(found, expected) < 0.05
 
 
 def test_initialisation():

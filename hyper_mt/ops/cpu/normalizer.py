@@ -65,18 +65,10 @@ def _part(
     starts at zero. With no words in it, no gradients are computed.
     """
     (start, stop), entry = share(len(inputs[0]), part, parts), part * len(inputs[1]) // parts
-    x, weight, bias, counted = (
-        inputs[0][start:stop],
-        inputs[1][entry],
-        inputs[2][entry],
-        inputs[3][start:stop],
-    )
-    out, d_x, d_weight, d_bias = (
-        outputs[0][start:stop],
-        outputs[1][start:stop],
-        outputs[2][part],
-        outputs[3][part],
-    )
+    x, counted = inputs[0][start:stop], inputs[3][start:stop]
+    weight, bias = inputs[1][entry], inputs[2][entry]
+    out, d_x = outputs[0][start:stop], outputs[1][start:stop]
+    d_weight, d_bias = outputs[2][part], outputs[3][part]
     room = room_for(bf16)
     words, blocks = len(weight), -(-len(weight) // WORDS)
     odds, peaks = scratch(words, np.int64(WIDE)), scratch(blocks + 1, np.int64(WIDE))

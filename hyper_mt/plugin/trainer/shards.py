@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from hyper_mt.data.pool import chunks
-from hyper_mt.optim.ascent import ascend_in_stacks
 from hyper_mt.optim.gradients import add_gradients, take_gradients
+from hyper_mt.optim.stacks import ascend_in_stacks
 from hyper_mt.plugin.trainer.batches import CPU_TOKENS, Bundle, Sample, cut_shards, report
 from hyper_mt.plugin.trainer.passes import Step, mean_over_workers
 from hyper_mt.plugin.trainer.paths import obstacle_to_packing
@@ -26,10 +26,8 @@ STACKED_WEIGHTS = 1 << 24
 class Shards:
     def __init__(self, trainer: Any) -> None:
         self.trainer, self.model = trainer, trainer.get_model()
-        self.tokens, self.pad = (
-            trainer.cfg.optimizer.rsam_shard_tokens,
-            trainer.task.target_dictionary.pad(),
-        )
+        self.tokens = trainer.cfg.optimizer.rsam_shard_tokens
+        self.pad = trainer.task.target_dictionary.pad()
         self._plain_step = trainer.task.train_step
         self._uphill_loss = torch.zeros((), device=trainer.device)
         weights = sum(p.numel() for p in self.model.parameters())

@@ -9,9 +9,9 @@ from torch import Tensor
 from hyper_mt.ops.layout import Packed, PackedTokens
 from hyper_mt.ops.loss import deferring_logits
 from hyper_mt.optim.adam import RiemannianAdam
-from hyper_mt.optim.ascent import ascend_in_stacks
 from hyper_mt.optim.gradients import take_gradients, total_norm
 from hyper_mt.optim.sam import RiemannianSAM
+from hyper_mt.optim.stacks import ascend_in_stacks
 from hyper_mt.plugin.abilities import TOLERANCE, holds, on_trial
 from hyper_mt.plugin.criterion import losses
 from hyper_mt.plugin.trainer.batches import Sample
