@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from hyper_mt.data.folder import DataFolder
+from hyper_mt.decoding.ensemble import Ensemble
 from hyper_mt.decoding.loading import stored_weights
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
@@ -67,6 +68,6 @@ def _weights(path: Path, run: Run, latest: Checkpoint) -> dict[str, Tensor]:
 
 
 def _validate(run: Run, checkpoint: Checkpoint, data: DataFolder) -> float:
-    translations = translate_split(Trained(run, checkpoint), data, "valid")
+    translations = translate_split(Ensemble([Trained(run, checkpoint)]), data, "valid")
     references = split_text(data, "valid", data.target)
     return score([references], [("", translations)], **conventions_for(run, references))[0].bleu

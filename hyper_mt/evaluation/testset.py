@@ -36,10 +36,9 @@ def evaluate(
     device: str | None = None,
 ) -> Score:
     """The score, whose name is that of the file of translations. They are always made anew."""
-    translations = translate_split(trained, data, split, beam, lenpen, device)
-    path = translations_path(
-        trained, data, split, trained.decoding(beam, lenpen), trained.is_faithful
-    )
+    decoding = trained.decoding(beam, lenpen)
+    translations = translate_split(Ensemble([trained], device), data, split, decoding)
+    path = translations_path(trained, data, split, decoding, trained.is_faithful)
     path = keep_translations(path, translations)
     references = split_text(data, split, data.target)
     conventions = {**conventions_for(trained.run, references), **(conventions or {})}
@@ -64,18 +63,15 @@ def split_text(data: DataFolder, split: str, language: str) -> list[str]:
 
 
 def translate_split(
-    trained: Trained,
-    data: DataFolder,
-    split: str,
-    beam: int | None = None,
-    lenpen: float | None = None,
-    device: str | None = None,
+    models: Ensemble, data: DataFolder, split: str, decoding: Decoding | None = None
 ) -> list[str]:
-    decoding, sources = trained.decoding(beam, lenpen), split_sources(trained, data, split)
-    models = Ensemble([trained], device)
+    decoding, sources = (
+        decoding or models.first.decoding(),
+        split_sources(models.first, data, split),
+    )
     parts = (models.translate(part, decoding) for part in chunks(sources, LINES_AT_ONCE))
     found = track(itertools.chain.from_iterable(parts), "translating", "lines", len(sources))
-    return [trained.target.spell(best.ids) for (best,) in found]
+    return [models.target.spell(best.ids) for (best,) in found]
 
 
 def keep_translations(path: Path, translations: list[str]) -> Path:

@@ -119,12 +119,12 @@ class Study:
                 say(f"{name}: to score it here, first run `hyper-mt evaluate` with its own code")
             return result
         say(f"{name}: translating, and measuring sharpness")
-        result.translations = translate_split(trained, data, self.split)
+        models = Ensemble([trained])
+        result.translations = translate_split(models, data, self.split)
         keep_translations(kept, result.translations)
         with contextlib.suppress(AttributeError, UserError):
-            result.attention = _attention(
-                trained, split_sources(trained, data, self.split), self.sources
-            )
+            sources = split_sources(trained, data, self.split)
+            result.attention = _attention(models, sources, self.sources)
         if own is not None and own.has("train"):
             sides = (
                 read_ids(own, "train", language, SHARPNESS_PAIRS) for language in own.languages
@@ -162,11 +162,11 @@ class Study:
             result.score = score([self.references], outputs, **conventions)[-1]
 
 
-def _attention(trained: Trained, sources: list[list[int]], texts: list[str]) -> Attention:
+def _attention(models: Ensemble, sources: list[list[int]], texts: list[str]) -> Attention:
     """On the same sentence for each run, of a length that a picture has room for."""
     ids = sources[min(range(len(texts)), key=lambda n: abs(len(texts[n]) - PICTURED_LETTERS))]
-    ((best,),) = Ensemble([trained], "cpu").translate([ids], trained.decoding())
-    return attention(trained, ids, best.ids[: 3 * len(ids)])
+    ((best,),) = models.translate([ids], models.first.decoding())
+    return attention(models.first, ids, best.ids[: 3 * len(ids)])
 
 
 def _find_data(
