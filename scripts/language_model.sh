@@ -31,4 +31,4 @@ measure() {
 
 measure hyper_lm "${ours[@]}"
 measure flat "${ours[@]}" --curvature 0
-measure transformer_lm --arch transformer_lm
+measure transformer_lm --arch transformer_lm --decoder-input-dim 64 --decoder-output-dim 64

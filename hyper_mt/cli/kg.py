@@ -14,6 +14,7 @@ from hyper_mt.support.progress import say
 if TYPE_CHECKING:
     from hyper_mt.kg.graph import Graph
     from hyper_mt.kg.predictor import LinkPredictor
+    from hyper_mt.kg.run import GraphRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,14 +81,17 @@ def run(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace, device: str) -> None:
     """Train a link predictor, or resume."""
+    from hyper_mt.kg.run import GraphRun
     from hyper_mt.kg.training import train
     from hyper_mt.support.memory import reuse_freed_memory
 
     overrides = {
         f.name: getattr(args, f.name) for f in dataclasses.fields(GraphSettings) if f.name in args
     }
+    begun = GraphRun.open(args.out) if GraphRun.is_at(args.out) else None
+    overrides = {**begun.later_settings(), **overrides} if begun else overrides
     settings = GraphSettings.from_recipe(args.recipe, **overrides)
-    graph = _graph(args, settings)
+    graph = _graph(args, settings, begun)
     sizes = ", ".join(f"{len(facts):,} {split}" for split, facts in graph.splits.items())
     print(
         f"{len(graph.entities):,} entities, {len(graph.relations):,} relations; {sizes} triples",
@@ -98,11 +102,9 @@ def _train(args: argparse.Namespace, device: str) -> None:
     print(f"best model: epoch {best['epoch']}, validation MRR {best['mrr']:.4f}")
 
 
-def _graph(args: argparse.Namespace, settings: GraphSettings) -> "Graph":
+def _graph(args: argparse.Namespace, settings: GraphSettings, begun: "GraphRun | None") -> "Graph":
     from hyper_mt.kg.graph import Graph
-    from hyper_mt.kg.run import GraphRun
 
-    begun = GraphRun.open(args.out) if GraphRun.is_at(args.out) else None
     if args.data:
         given = Graph.read(args.data, args.encoding, settings.seed)
     elif begun and begun.settings.get("benchmark") == settings.benchmark and not args.archives:

@@ -47,13 +47,20 @@ class GraphRun(Described):
             )
         # A resumed run may change what says only when to stop.
         free = {"benchmark", "patience"} | (set() if settings.lr_decay else {"epochs"})
-        for name, value in {**dataclasses.asdict(GraphSettings()), **begun.settings}.items():
+        for name, value in {**begun.later_settings(), **begun.settings}.items():
             if name not in free and run.settings.get(name) != value:
                 raise UserError(
                     f"{path} was begun with {flag_of(name)} {value}: repeat that, "
                     "or choose another --out"
                 )
-        return run
+        return dataclasses.replace(
+            run, settings={name: run.settings[name] for name in begun.settings}
+        )
+
+    def later_settings(self) -> dict[str, Any]:
+        """Those that are newer than the run. It had their defaults, whatever its recipe says."""
+        defaults = dataclasses.asdict(GraphSettings())
+        return {name: value for name, value in defaults.items() if name not in self.settings}
 
     def graph(self) -> Graph:
         return Graph(**load_data(self.path / GRAPH, "splits"))

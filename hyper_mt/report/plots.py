@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from hyper_mt.geometry.points import Points
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then Tol's.
 COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #000000 #882255 #999933 #332288".split()
-CENTRES, NEIGHBOURS, BACKGROUND, LONGEST_LABEL = 6, 8, 1500, 22
+CENTRES, NEIGHBOURS, BACKGROUND, LABEL_WIDTH = 6, 8, 1500, 12
 STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -91,7 +92,7 @@ def embeddings(points: Points, names: Sequence[str], counts: Sequence[int]) -> l
         int((len(words) / 4) ** ((k + 2) / (CENTRES + 1))) for k in range(CENTRES)
     )
     rows = -(-len(ranks) // 3)
-    disks = Figure((10, 3.3 * rows), layout="constrained")
+    disks = Figure((10, 2.4 * rows), layout="constrained")
     for number, rank in enumerate(ranks, 1):
         _neighbourhood(disks.add_subplot(rows, 3, number), points, names, words[rank])
     figure, radii = Figure((10, 2.6), layout="constrained"), points.radii()
@@ -128,7 +129,7 @@ def _neighbourhood(disk: Any, points: Points, names: Sequence[str], centre: int)
     disk.scatter(*place[others].T, s=2, linewidths=0, color="#c3c9d1", rasterized=True)
     disk.scatter(*place[nearest].T, s=14, linewidths=0, color=colour(0))
     disk.scatter(0, 0, s=24, linewidths=0, color=colour(1))
-    disk.annotate(names[centre][:LONGEST_LABEL], (0, 0.06), ha="center", weight="bold")
+    disk.annotate(_label(names[centre]), (0, 0.06), ha="center", weight="bold")
     # Labels stand in two columns, in the order of their points, so that none covers another.
     for side in -1, 1:
         own = sorted(
@@ -139,10 +140,16 @@ def _neighbourhood(disk: Any, points: Points, names: Sequence[str], centre: int)
             height = (2 * row + 1 - len(own)) * min(0.2, 0.9 / len(own))
             link = {"arrowstyle": "-", "lw": 0.5, "color": "#888888"}
             align = {"ha": "left" if side > 0 else "right", "va": "center"}
-            label = names[n][:LONGEST_LABEL]
+            label = _label(names[n])
             disk.annotate(label, place[n].tolist(), (0.85 * side, height), arrowprops=link, **align)
-    disk.set(aspect=1, xlim=(-1.25, 1.25), ylim=(-1.05, 1.05))
+    for text in disk.texts:  # or long names would shrink the disk
+        text.set_in_layout(False)
+    disk.set(aspect=1, xlim=(-1.75, 1.75), ylim=(-1.05, 1.05))
     disk.set_axis_off()
+
+
+def _label(name: str) -> str:
+    return "\n".join(textwrap.wrap(name.replace("_", " "), LABEL_WIDTH)[:2])
 
 
 def _address(figure: Figure) -> str:

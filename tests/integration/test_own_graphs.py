@@ -185,3 +185,15 @@ def test_runs_are_queried_exported_and_compared(tmp_path):
     assert page.count("<img") == 5
     assert all(text in page for text in ("<td>r2</td>", "--curvature"))
     assert next(csv.DictReader(cli(*report, "--format", "csv").splitlines()))["runs"] == "'=run*"
+
+
+def test_a_run_older_than_a_setting_resumes_with_a_recipe_that_now_has_it(tmp_path):
+    command = "kg", "train", "wn18rr_best", "--cpu", "--data", save(tmp_path / "graph")
+    command += "--out", tmp_path / "run", "--no-lr-decay", "--epochs"
+    cli(*command, 1, "--no-self-score")
+    manifest = json.loads((tmp_path / "run" / "kg.json").read_text())
+    del manifest["settings"]["self_score"]
+    (tmp_path / "run" / "kg.json").write_text(json.dumps(manifest))
+    for epochs in 2, 3:
+        assert f"epoch {epochs} " in complaints(*command, epochs)
+    assert "--self-score" in refusal(*command, 4, "--self-score")

@@ -145,7 +145,7 @@ def test_users_text_stays_text(runs, data, tmp_path):
     assert "script" not in page.tags
     assert page.row("Reference") == [f"</td><script>{MARKUP}"]
     assert page.row(MARKUP)[0] == "1"
-    assert any(word[:15] in picture for picture in page.pictures())
+    assert any(word[:12] in picture for picture in page.pictures())
     assert "&amp;\\| |" in printed
 
 
