@@ -13,16 +13,22 @@ def skip_answers(draws: Array, spans: Array, answers: Array, entities: int, out:
     Row i's answers are answers[spans[i, 0] : spans[i, 1]], sorted. If every entity is one,
     none is skipped.
     """
+    below = np.empty(draws.shape[1], np.uint32)
     for i in range(len(draws)):
-        known = answers[spans[i, 0] : spans[i, 1]]
+        known, nth = answers[spans[i, 0] : spans[i, 1]], out[i]
         count = len(known) if len(known) < entities else 0
-        for j in range(draws.shape[1]):
-            # The nth other entity is n plus the number of answers below it, found by bisection.
-            nth, low, high = np.int64(draws[i, j] * (entities - count)), 0, count
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if known[middle] - middle <= nth else (low, middle)
-            out[i, j] = nth + low
+        for j in range(len(nth)):
+            nth[j], below[j] = np.int64(draws[i, j] * (entities - count)), 0
+        # The nth other entity is n plus the number of answers below it. The row's bisections go
+        # in step and have no branches, which would be mispredicted.
+        while count:
+            half = count // 2
+            for j in range(len(nth)):
+                middle = below[j] + np.uint32(half)
+                below[j] += (known[middle] - np.int64(middle) <= nth[j]) * (count - half)
+            count = half
+        for j in range(len(nth)):
+            nth[j] += below[j]
 
 
 @compiled
