@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -40,17 +41,17 @@ class Differentiable:
 
     def bind(self, definition: Function) -> Function:
         def call(*args: Any) -> Tensor:
-            return _ByKernel.apply(self, definition, torch.is_grad_enabled(), *args)
+            if not torch.is_grad_enabled():
+                return self.forward(SimpleNamespace(wants_gradients=False), *args)
+            return _apply(self, definition, *args)
 
         return self.adapter(call) if self.adapter else call
 
 
 class _ByKernel(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, kernel: Differentiable, definition: Function, wants_gradients: bool, *args: Any
-    ) -> Tensor:
-        ctx.wants_gradients = wants_gradients
+    def forward(ctx: Any, kernel: Differentiable, definition: Function, *args: Any) -> Tensor:
+        ctx.wants_gradients = True
         result = kernel.forward(ctx, *args)
         ctx.save_for_backward(result, *args[: kernel.variables])
         ctx.call = kernel, definition, args[kernel.variables :]
@@ -68,7 +69,11 @@ class _ByKernel(torch.autograd.Function):
             gradients = _by_definition(definition, variables, others, d_result)
         else:
             gradients = kernel.backward(ctx, d_result, result, *variables, *others)
-        return None, None, None, *gradients, *[None] * len(others)
+        return None, None, *gradients, *[None] * len(others)
+
+
+# Without the Python wrapper of `Function.apply`, which serves only `torch.func`.
+_apply: Function = super(torch.autograd.Function, _ByKernel).apply  # type: ignore[misc]
 
 
 def _by_definition(

@@ -56,6 +56,7 @@ class RiemannianSAMConfig(RiemannianAdamConfig):
     rsam_shard_tokens: int = setting(
         0, "each shard of about this many tokens ascends alone, normalised"
     )
+    rsam_after_updates: int = setting(0, "take this many plain steps before SAM begins")
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
@@ -129,21 +130,18 @@ class FairseqRiemannianAdam(FairseqOptimizer):
 class FairseqRiemannianSAM(FairseqRiemannianAdam):
     def __init__(self, cfg: RiemannianSAMConfig, params: Iterable[Tensor]) -> None:
         super().__init__(cfg, params)
-        rho, self.has_shards = cfg.rho, cfg.rsam_shard_tokens > 0
-        if rho is None:
-            rho = (
-                SHARDED_RHO
-                if self.has_shards
-                else NORMALIZED_RHO
-                if cfg.rsam_normalize
-                else PLAIN_RHO
-            )
+        self.has_shards = cfg.rsam_shard_tokens > 0
+        whole_rho = NORMALIZED_RHO if cfg.rsam_normalize else PLAIN_RHO
+        default_rho = SHARDED_RHO if self.has_shards else whole_rho
+        self._rho = rho = default_rho if cfg.rho is None else cfg.rho
         if not 0 <= rho < math.inf:
             raise UserError(f"--rho must be 0 or more, not {rho}")
         if not 0 < cfg.rsam_ascent_fraction <= 1:
             raise UserError("--rsam-ascent-fraction must be above 0 and at most 1")
         if cfg.rsam_shard_tokens < 0:
             raise UserError("--rsam-shard-tokens must be 1 or more, or 0 for no shards")
+        if cfg.rsam_after_updates < 0:
+            raise UserError("--rsam-after-updates must be 0 or more")
         if self.has_shards and cfg.rsam_ascent_fraction < 1:
             raise UserError("give --rsam-shard-tokens or --rsam-ascent-fraction, not both")
         self.has_shards = self.has_shards and rho > 0
@@ -154,6 +152,9 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
         # Shards have had their second passes by then, so it only returns their loss.
         self.replay: Callable[[], Tensor] | None = None
         self._ready = False
+
+    def begin_update(self, done: int) -> None:
+        self.sam.rho = self._rho if done >= self.cfg.rsam_after_updates else 0.0
 
     @property
     def fraction_of_pass(self) -> float:

@@ -14,7 +14,7 @@ from numba.core.types import boolean, float32, int64
 from numba.extending import register_jitable, typeof_impl
 
 from hyper_mt.ops.cpu.compiling import compiled
-from hyper_mt.ops.cpu.matrix import multiply_narrow, softmax, transpose
+from hyper_mt.ops.cpu.matrix import fetch_next, multiply_narrow, softmax, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
 from hyper_mt.ops.cpu.simd import (
     LANES,
@@ -48,9 +48,11 @@ def _weigh(query: Array, key: Array, scale: float, causal: bool, scratch: Array)
     """
     width = -(-len(query) // LANES) * LANES
     weights, columns = scratch[0, : len(key), :width], scratch[2, : query.shape[1], :width]
+    fetch_next(query)
     transpose(query, columns, scale)
     for i in range(0, width, LANES):
         store(columns, 0, i, load(columns, 0, i, LANES) * -1.0)
+    fetch_next(key)
     multiply_narrow(key, columns, weights, False)
     for i in range(0, width if causal else 0, LANES):
         for j in range(i + 1, len(key)):
@@ -84,7 +86,9 @@ def attend(
     for head in range(query.shape[1]):
         key, value, mean = key_value[:, 0, head], key_value[:, 1, head], out[:, head]
         _weigh(query[:, head], key, scale, causal, scratch)
+        fetch_next(value)
         multiply_narrow(scratch[0, : len(key), : len(query)].T, value, mean, False)
+        fetch_next(mean)
         for i in range(len(mean)):
             inverse_norms[i, head] = _to_centroid(mean, i)
 
@@ -147,9 +151,13 @@ def _attend_backward(
             along = (space_dot(d_out, out, i) + d_out[i, 0] * out[i, 0]) * inverse_norms[i]
             d_time = d_out[i, 0] * inverse_norms[i] - along * out[i, 0]
             set_point(d_mean, i, d_time, d_out, inverse_norms[i], out, along)
+        fetch_next(out)
+        fetch_next(d_out)
         multiply_narrow(weights[:, :queries], d_mean, d_value, False)
+        fetch_next(d_value)
         transpose(d_mean, columns, scale)
         multiply_narrow(value, columns, d_scores, False)
+        fetch_next(value)
 
         # Through the softmax: w·(g − Σ w·g).
         for i in range(0, queries, LANES):
@@ -164,7 +172,9 @@ def _attend_backward(
                     load(weights, j, i, LANES) * (load(d_scores, j, i, LANES) - expected),
                 )
 
+        fetch_next(d_query)
         multiply_narrow(d_scores[:, :queries].T, key, d_query, False)
+        fetch_next(d_key)
         multiply_narrow(d_scores[:, :queries], query, d_key, False)
         for j in range(keys):
             d_key[j, 0] = -d_key[j, 0]

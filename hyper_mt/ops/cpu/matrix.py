@@ -16,9 +16,11 @@ from hyper_mt.ops.cpu.simd import (
     allocating,
     exp,
     full,
+    inline,
     kernel,
     load,
     maximum,
+    prefetch,
     store,
 )
 
@@ -34,6 +36,14 @@ def scratch(rows: int, columns: int) -> Array:
     return memory[start : start + rows * stride].reshape((rows, stride))[:, :columns]
 
 
+@functools.partial(inline, signature="void(float32[:, :])")
+def fetch_next(rows: Array) -> None:
+    """Start as many rows again, the next tile's or sentence's, on their way from memory."""
+    for column in range(0, rows.shape[1], LANES):
+        for i in range(len(rows), 2 * len(rows)):
+            prefetch(rows, i, column)
+
+
 def _product(lanes: int, is_paired: bool = False) -> Product:
     def multiply(a: Array, b: Array, out: Array, add: bool) -> None:
         """out = a·b, or out += a·b."""
@@ -44,6 +54,9 @@ def _product(lanes: int, is_paired: bool = False) -> Product:
                 i1 = i0 + (i0 < last)
                 i2 = i1 + (i1 < last)
                 i3 = i2 + (i2 < last)
+                for j in range(0, WIDE if lanes == WIDE else 0, LANES):
+                    for i in range(4):  # where the next tile's product will go
+                        prefetch(out, len(a) + i0 + i, column + j)
                 sum0 = sum1 = sum2 = sum3 = full(0.0, lanes)
                 for k in range(len(b)):
                     row = load(b, k, column, lanes)

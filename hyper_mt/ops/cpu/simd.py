@@ -129,6 +129,19 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     return types.void(matrix, types.intp, types.intp, vector), generate
 
 
+@intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start matrix[row, column] on its way to the cache. It may lie outside the matrix."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        array = context.make_array(matrix)(context, builder, args[0])
+        place = cgutils.get_item_pointer(context, builder, matrix, array, args[1:])
+        place, to_read, into_l2, as_data = builder.bitcast(place, cgutils.voidptr_t), 0, 2, 1
+        call(builder, "prefetch.p0", ir.VoidType(), place, *map(INT, (to_read, into_l2, as_data)))
+
+    return types.void(matrix, types.intp, types.intp), generate
+
+
 @intrinsic(prefer_literal=True)
 def full(_: Any, scalar: Any, lanes: Any) -> Any:
     """The scalar in every lane; `lanes` is a constant."""

@@ -104,7 +104,9 @@ class PluginTrainer(Trainer):
         # its token count. A dummy batch is needed only by a worker that has nothing else.
         samples = [sample for sample in samples if sample] or samples[:1]
         model, optimizer = self.get_model(), self.optimizer
-        if self.shards:
+        if isinstance(optimizer, FairseqRiemannianSAM):
+            optimizer.begin_update(self.get_num_updates())
+        if self.shards and optimizer.sam.rho:
             samples = [part for sample in samples for part in self.shards.cut(sample)]
         elif hasattr(self.task, "graphed_steps"):
             pad, limit = self.task.target_dictionary.pad(), self.task.graphed_steps.max_tokens
