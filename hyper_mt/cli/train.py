@@ -43,6 +43,8 @@ def train(
     user_dir: Path | None = None,
 ) -> None:
     from hyper_mt.data.folder import DataFolder
+    from hyper_mt.decoding.compile_ahead import compile_ahead
+    from hyper_mt.ops.dispatch import KERNELS_ON
     from hyper_mt.runs.recipe import Recipe
     from hyper_mt.runs.run import Run
     from hyper_mt.support.progress import say
@@ -52,6 +54,8 @@ def train(
         named = recipe.train.get("source-lang"), recipe.train.get("target-lang")
         languages = Run.read(out).languages if Run.is_at(out) else named
     folder = DataFolder.open(data, *languages)
+    if not dry_run and KERNELS_ON.get():
+        compile_ahead()
 
     from hyper_mt.plugin.commands.training import Training
 

@@ -9,12 +9,14 @@ import sentencepiece
 from hyper_mt.data.dictionary import CONTINUED, UNK, Dictionary
 from hyper_mt.data.text import tidy
 from hyper_mt.errors import UserError
+from hyper_mt.support.cores import usable_cores
 
 # Lines to their ids, without EOS.
 Encode = Callable[[Iterable[str]], list[list[int]]]
 
 # Of the training text's subwords, this share must be ones that the model can make.
 MIN_COVERAGE = 0.97
+LINES_PER_THREAD = 32
 
 
 def subword_encoder(dictionary: Dictionary, model: Path | None) -> Encode:
@@ -50,12 +52,9 @@ def _by_sentencepiece(dictionary: Dictionary, path: Path) -> Encode:
 
     def encode(lines: Iterable[str]) -> list[list[int]]:
         texts = list(map(tidy, lines))
-        # A list starts a thread, which takes as long as a dozen lines.
-        found = (
-            model.encode(texts, num_threads=1)
-            if len(texts) > 12
-            else list(map(model.encode, texts))
-        )
+        # A list starts threads, each of which takes as long as a dozen lines.
+        threads = min(len(texts) // LINES_PER_THREAD, usable_cores())
+        found = model.encode(texts, num_threads=threads) if threads else [*map(model.encode, texts)]
         return found if is_direct else [[ids[index] for index in line] for line in found]
 
     return encode

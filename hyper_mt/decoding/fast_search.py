@@ -11,7 +11,7 @@ import torch
 from hyper_mt.data.dictionary import PAD
 from hyper_mt.decoding.recording import Forward, NotReplayable, record
 from hyper_mt.decoding.search import Decoding, Hypothesis, length_limit
-from hyper_mt.ops.cpu.search import Program, Task, follow, search
+from hyper_mt.ops.cpu.search import Program, Task, search
 from hyper_mt.ops.cpu.simd import Array
 from hyper_mt.ops.dispatch import use_kernels
 from hyper_mt.runs.provenance import sample_tokens
@@ -23,7 +23,7 @@ TRIALS = (2, 3), (140, 40)
 # In nats, and as a share of the largest logit. Rounding makes a thirtieth of this.
 TOLERANCE, RELATIVE_TOLERANCE = 2e-4, 2e-5
 # Enough rows that arithmetic, not reading the weights, sets the pace.
-HYPOTHESES_PER_TASK = 64
+HYPOTHESES_PER_TASK = 32
 
 
 class BeamSearch:
@@ -48,7 +48,8 @@ class BeamSearch:
         source, previous = map(sample_tokens, sizes, map(min, lengths, self.max_positions))
         with use_kernels(False):
             expected = forward(source.to(device), previous.to(device))[0].cpu()
-        found = torch.from_numpy(follow(program, source[0].numpy(), previous[0].numpy()))
+        task = Task(np.array([previous.shape[1] - 1]), 1, False, forced=previous[0].numpy())
+        found = torch.from_numpy(search(program, source.tolist(), task).logits)
         error = (found[:, : expected.shape[1]] - expected).nan_to_num(torch.inf).abs().max()
         return bool(error <= TOLERANCE + RELATIVE_TOLERANCE * expected.abs().max())
 
@@ -96,18 +97,13 @@ class BeamSearch:
         self, sources: list[Sequence[int]], limits: list[int], uniforms: Array, decoding: Decoding
     ) -> list[list[Hypothesis]]:
         task = Task(
-            sources=np.fromiter(itertools.chain.from_iterable(sources), np.int64),
-            starts=np.array([0, *itertools.accumulate(map(len, sources))]),
             limits=np.array(limits),
             beam=int(decoding.beam),
             is_scored=bool(decoding.beam > 1 or decoding.nbest is not None),
             temperature=float(decoding.temperature or 1),
             uniforms=uniforms,
         )
-        shape = len(sources), task.beam
-        words, lengths = np.empty((*shape, max(limits)), np.int64), np.zeros(shape, np.int64)
-        logprobs = np.full(shape, -np.inf)
-        search(self._program, task, words, lengths, logprobs)
+        _, words, lengths, logprobs, _ = search(self._program, sources, task)
         scores = logprobs / (lengths + 1.0) ** decoding.lenpen
         ranks = np.argsort(-scores, 1, kind="stable")[:, : decoding.nbest or 1].tolist()
         return [

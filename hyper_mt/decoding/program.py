@@ -1,7 +1,7 @@
-"""Laying out recorded operations for the search kernel: instructions, slots and constants."""
+"""Laying out recorded operations for the search kernel: instructions, places and constants."""
 
-import itertools
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,10 @@ class Value:
     width: int
     inputs: tuple["Value", ...]
     options: dict[str, int]
+
+
+# Each value as a `replay.VALUE`.
+Places = dict[Value, tuple[int, int]]
 
 
 class Assembly:
@@ -82,17 +86,18 @@ class Assembly:
             [value for value in self._values if value.side == side] for side in (SOURCE, TARGET)
         ]
         results, weights, biases = zip(*outputs, strict=True)
-        slots = _assign_slots([*sides[SOURCE], *sides[TARGET]], set(results))
+        places, columns = _assign_places([*sides[SOURCE], *sides[TARGET]], set(results))
         filler, dim = -len(biases[0]) % WIDE, max(x.width for x in results)
         weight = torch.stack([functional.pad(w, (0, dim - w.shape[1], 0, filler)) for w in weights])
         bias = functional.pad(torch.stack(biases), (0, filler), value=-torch.inf)
         return Program(
-            source=_instructions(sides[SOURCE], slots),
-            target=_instructions(sides[TARGET], slots),
+            source=_instructions(sides[SOURCE], places),
+            target=_instructions(sides[TARGET], places),
             constants=torch.cat(self._constants).numpy(),
-            slots=max(slots.values()) + 1,
+            columns=columns,
+            widest=max(value.width for value in self._values),
             history_width=self._history_width,
-            results=np.array([slots[x] for x in results]),
+            results=np.array([places[x] for x in results], replay.VALUE),
             output=_on_cpu(weight.unflatten(1, (-1, WIDE)).mT).numpy(),
             output_bias=_on_cpu(bias.unflatten(1, (-1, WIDE))).numpy(),
             source_vocab_size=self.vocab_sizes[SOURCE],
@@ -101,33 +106,38 @@ class Assembly:
         )
 
 
-def _assign_slots(values: list[Value], results: set[Value]) -> dict[Value, int]:
-    """A slot is used again after its value's last use, so that few rows stay in the cache."""
+def _assign_places(values: list[Value], results: set[Value]) -> tuple[Places, tuple[int, int]]:
+    """And the columns that each side takes in all.
+
+    A place is used again after its value's last use, so that few rows stay in the cache.
+    """
     last_use = {used: n for n, value in enumerate(values) for used in value.inputs}
     # Every step of the target reads these again.
     kept = {
         *results,
         *(used for value in values for used in value.inputs if used.side != value.side),
     }
-    slots: dict[Value, int] = {}
-    free, fresh = list[int](), itertools.count()
+    places: Places = {}
+    free, columns = defaultdict[tuple[int, int], list[tuple[int, int]]](list), [0, 0]
     for n, value in enumerate(values):
-        slots[value] = free.pop() if free else next(fresh)
-        free += [
-            slots[used]
-            for used in dict.fromkeys(value.inputs)
-            if last_use[used] == n and used not in kept
-        ]
-    return slots
+        if vacant := free[value.side, value.width]:
+            places[value] = vacant.pop()
+        else:
+            places[value] = columns[value.side], value.width
+            columns[value.side] += value.width + -value.width % LANES
+        for used in dict.fromkeys(value.inputs):
+            if last_use[used] == n and used not in kept:
+                free[used.side, used.width].append(places[used])
+    return places, (columns[SOURCE], columns[TARGET])
 
 
-def _instructions(values: list[Value], slots: dict[Value, int]) -> Array:
+def _instructions(values: list[Value], places: Places) -> Array:
     instructions = np.zeros(len(values), replay.INSTRUCTION)
     for instruction, value in zip(instructions, values, strict=True):
-        first, second, *_ = *(slots[used] for used in value.inputs), -1, -1
-        fields = {"kind": value.kind, "out": slots[value], "first": first, "second": second}
-        for name, number in {**fields, "width": value.width, **value.options}.items():
-            instruction[name] = number
+        operands = zip(("out", "first", "second"), (value, *value.inputs), strict=False)
+        fields = {name: places[operand] for name, operand in operands}
+        for name, content in {"kind": value.kind, **fields, **value.options}.items():
+            instruction[name] = content
     return instructions
 
 

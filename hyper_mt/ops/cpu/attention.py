@@ -5,6 +5,7 @@ Weights are held as (keys, queries), so that the softmax runs down the rows with
 vector lane. The scales are a stack: the rows fall evenly to its entries.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -19,11 +20,11 @@ from hyper_mt.ops.cpu.rows import ONE, ZERO, inner, set_point, space_dot
 from hyper_mt.ops.cpu.simd import (
     LANES,
     Array,
-    exp,
     full,
     inline,
     kernel,
     load,
+    shaped,
     store,
     total,
     with_first,
@@ -32,6 +33,10 @@ from hyper_mt.ops.cpu.threads import in_parallel, share
 
 # Row n is −∞ in its first n lanes: the queries for which a key comes later.
 _LATER = np.where(np.tri(LANES + 1, LANES, -1), -np.inf, 0).astype(np.float32)
+
+# With one signature for training and for the search, it is compiled once.
+_ATTEND = """void(float32[:, :, :], float32[:, :, :, :], float32, boolean, float32[:, :, ::1],
+    float32[:, ::1], float32[:, :, ::1])"""
 
 
 @register_jitable
@@ -72,7 +77,7 @@ def _to_centroid(mean: Array, i: int) -> Any:
     return factor
 
 
-@kernel
+@functools.partial(kernel, signature=_ATTEND)
 def attend(
     query: Array,
     key_value: Array,
@@ -94,30 +99,49 @@ def attend(
 
 
 @kernel
-def attend_one(
-    query: Array, key_value: Array, chosen: Array, scale: float, out: Array, weights: Array
+def attend_few(
+    query: Array, key_value: Array, chosen: Array, scale: float, out: Array, spare: Array
 ) -> None:
-    """One query, (heads, head_dim), to the chosen rows of (rows, 2·heads·head_dim)."""
-    heads, width = query.shape
-    for head in range(heads):
-        key, peak = key_value[:, head * width : (head + 1) * width], np.float32(-np.inf)
-        value = key_value[:, (heads + head) * width : (heads + head + 1) * width]
-        first = with_first(load(query, head, 0, LANES), -query[head, 0]) * scale
-        for j in range(len(chosen)):
-            sums = first * load(key, chosen[j], 0, LANES)
-            for k in range(LANES, width, LANES):
-                sums += load(query, head, k, LANES) * scale * load(key, chosen[j], k, LANES)
-            weights[0, j] = total(sums)
-            peak = max(peak, weights[0, j])
-        for j in range(0, len(chosen), LANES):
-            store(weights, 0, j, exp(load(weights, 0, j, LANES) - peak))
-        for k in range(0, width, LANES):
-            sums, mass = full(0.0, LANES), ZERO
-            for j in range(len(chosen)):
-                sums += load(value, chosen[j], k, LANES) * weights[0, j]
-                mass += weights[0, j]
-            store(out, head, k, sums * (ONE / mass))
-        _to_centroid(out, head)
+    """Each query to its own row of `chosen`: rows of key_value, (rows, 2·heads·head_dim).
+
+    A step of decoding has too few queries to fill a vector, so their heads lie side by side.
+    """
+    (queries, heads, width), keys = query.shape, chosen.shape[1]
+    points = queries * heads
+    weights = shaped(spare, 0, (keys, -(-points // LANES) * LANES))[:, :points]
+    flat_query, means = shaped(query, 0, (points, width)), shaped(out, 0, (points, width))
+    for i in range(queries):
+        for head in range(heads):
+            key, point = key_value[:, head * width : (head + 1) * width], i * heads + head
+            first = with_first(load(flat_query, point, 0, LANES), -flat_query[point, 0])
+            for j in range(keys):
+                sums = first * load(key, chosen[i, j], 0, LANES)
+                for k in range(LANES, width, LANES):
+                    sums += load(flat_query, point, k, LANES) * load(key, chosen[i, j], k, LANES)
+                weights[j, point] = scale * total(sums)
+    softmax(weights)
+    for i in range(queries):
+        for head in range(heads):
+            value = key_value[:, (heads + head) * width : (heads + head + 1) * width]
+            for k in range(0, width, LANES):
+                sums = full(0.0, LANES)
+                for j in range(keys):
+                    sums += load(value, chosen[i, j], k, LANES) * weights[j, i * heads + head]
+                store(means, i * heads + head, k, sums)
+    for point in range(points):
+        _to_centroid(means, point)
+
+
+@compiled
+def attend_step(query: Array, key_value: Array, visible: Array, scale: float, out: Array) -> None:
+    """A padded batch with one query a sentence. `visible` is (sentences, keys)."""
+    (sentences, length), heads = visible.shape, query.shape[1]
+    chosen, spare = np.empty((1, length), np.int64), np.empty(length * (heads + LANES), np.float32)
+    for n in range(sentences):
+        count = 0
+        for j in range(length):
+            chosen[0, count], count = n * length + j, count + visible[n, j]
+        attend_few(query[n : n + 1], key_value, chosen[:, :count], scale, out[n : n + 1], spare)
 
 
 @kernel

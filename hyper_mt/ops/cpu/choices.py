@@ -11,6 +11,7 @@ from hyper_mt.ops.cpu.simd import (
     exp,
     full,
     kernel,
+    largest_lane,
     load,
     log,
     maximum,
@@ -20,27 +21,18 @@ from hyper_mt.ops.cpu.simd import (
 
 
 @kernel
-def _peak(logits: Array, row: int, lanes: Array) -> float:
+def peak_of(logits: Array, row: int, lanes: Array) -> float:
     """The largest logit. `lanes`, (1, WIDE), gets the largest of every WIDE-th."""
     peaks = full(-np.inf, WIDE)
     for j in range(0, logits.shape[1], WIDE):
         peaks = maximum(peaks, load(logits, row, j, WIDE))
     store(lanes, 0, 0, peaks)
-    return lanes[0, _largest(lanes)]
+    return lanes[0, largest_lane(peaks)]
 
 
 @kernel
-def _largest(lanes: Array) -> int:
-    best, peak = 0, lanes[0, 0]
-    for lane in range(WIDE):
-        if lanes[0, lane] > peak:
-            best, peak = lane, lanes[0, lane]
-    return best
-
-
-@kernel
-def log_sum_exp(logits: Array, row: int, lanes: Array) -> float:
-    peak, sums = _peak(logits, row, lanes), full(0.0, WIDE)
+def log_sum_exp(logits: Array, row: int, peak: float) -> float:
+    sums = full(0.0, WIDE)
     for j in range(0, logits.shape[1], WIDE):
         sums += exp(load(logits, row, j, WIDE) - peak)
     return peak + math.log(total(sums))
@@ -51,7 +43,8 @@ def mix_in(logits: Array, earlier: int, mean: Array, lanes: Array) -> None:
     """One more model's probabilities, into the log of the mean of that many earlier models'."""
     share = np.float32(1 / (earlier + 1))
     for row in range(len(logits)):
-        own, others = log_sum_exp(logits, row, lanes), log_sum_exp(mean, row, lanes)
+        own = log_sum_exp(logits, row, peak_of(logits, row, lanes))
+        others = log_sum_exp(mean, row, peak_of(mean, row, lanes))
         for j in range(0, logits.shape[1], LANES):
             a, b = load(logits, row, j, LANES) - own, load(mean, row, j, LANES) - others
             # Past the vocabulary both are −∞, and so must the result be.
@@ -65,10 +58,12 @@ def mix_in(logits: Array, earlier: int, mean: Array, lanes: Array) -> None:
 def offer(
     logits: Array, row: int, offset: float, scores: Array, choices: Array, lanes: Array
 ) -> None:
-    """Merge one hypothesis's continuations into the best so far: (parent, word), best first."""
-    _peak(logits, row, lanes)
+    """Merge one hypothesis's continuations into the best so far: (parent, word), best first.
+
+    `lanes` is as `peak_of` left it. Logits may have been lowered since.
+    """
     for _ in range(WIDE):
-        lane = _largest(lanes)
+        lane = largest_lane(load(lanes, 0, 0, WIDE))
         if not lanes[0, lane] + offset > scores[-1]:
             break
         lanes[0, lane] = -np.inf
@@ -88,7 +83,7 @@ def offer(
 @kernel
 def draw(logits: Array, row: int, temperature: float, uniform: float, lanes: Array) -> int:
     """The word at which the probabilities at that temperature add up to `uniform`."""
-    peak, sharpness, mass = _peak(logits, row, lanes), min(1 / temperature, 1e30), 0.0
+    peak, sharpness, mass = peak_of(logits, row, lanes), min(1 / temperature, 1e30), 0.0
     for j in range(0, logits.shape[1], WIDE):
         mass += total(exp((load(logits, row, j, WIDE) - peak) * sharpness))
     left, word = uniform * mass, 0

@@ -8,22 +8,37 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 from hyper_mt.support.caches import cache_folder
 
 
 def compiled(function: Callable[..., Any], signature: str | None = None, **options: Any) -> Any:
     """`numba.njit`, cached in our folder. The program's own functions keep theirs."""
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache())
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache())
     try:
-        return numba.njit(signature, cache=True, **options)(function)
+        dispatcher = numba.njit(cache=True, **options)(function)
     finally:
         numba.config.CACHE_DIR = theirs
+    compile_or_load = dispatcher.compile
+
+    def in_turn(types: Any) -> Any:
+        """One process compiles, and others that need the same wait to load it."""
+        lock = cache() / f"{function.__module__}.{function.__name__}.lock"
+        with global_compiler_lock, filelock.FileLock(lock):
+            return compile_or_load(types)
+
+    dispatcher.compile = in_turn
+    if signature:
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+    return dispatcher
 
 
 @functools.cache
-def _cache() -> Path:
+def cache() -> Path:
     here, chosen = Path(__file__).parent, os.environ.get("NUMBA_CACHE_DIR")
     root = cache_folder(Path(chosen) if chosen else here / "__pycache__")
     return fresh_cache(root, [*sorted(here.glob("*.py")), here.parent / "constants.py"])

@@ -5,6 +5,7 @@ kernels also take stacks of weights: see `ops/stacks.py`.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from hyper_mt.ops.cpu.simd import Array
 from hyper_mt.ops.cpu.threads import arrays, divide, use_torch_threads
 from hyper_mt.ops.dropout import Dropout
 from hyper_mt.ops.gradients import Differentiable
-from hyper_mt.ops.layout import Packed
+from hyper_mt.ops.layout import Mask, Packed
 from hyper_mt.ops.orthogonal import of_norm_one
 from hyper_mt.ops.portable import loss_kernel
 from hyper_mt.ops.rotary import rotation_kernel
@@ -190,6 +191,22 @@ def _attend_backward(
     return [*gradients[:2], gradients[2].sum(0).view_as(scale)]
 
 
+def _with_steps(kernel: Callable[..., Tensor]) -> Callable[..., Any]:
+    """`attend` for any batch, and for a step of the general search."""
+    on_batches = on_packed_rows(kernel)
+
+    def call(query: Tensor, key_value: Tensor, scale: Tensor, mask: Mask, key_mask: Mask, causal: bool) -> Any:
+        is_step = isinstance(mask, Tensor) and isinstance(key_mask, Tensor) and mask.shape[1] == 1
+        if not is_step or torch.is_grad_enabled() or len(query) != len(key_value):
+            return on_batches(query, key_value, scale, mask, key_mask, causal)
+        out, visible = _empty(query.shape), mask & key_mask  # type: ignore[operator]
+        queries, visible, means = arrays(query[:, 0].contiguous(), visible.contiguous(), out[:, 0])
+        attention.attend_step(queries, _rows(key_value.flatten(2)), visible, np.float32(scale), means)
+        return out
+
+    return call
+
+
 def _heads(*tensors: Tensor) -> list[Array]:
     """A head's coordinates must be adjacent."""
     return arrays(*(x if x.stride(-1) == 1 else x.contiguous() for x in tensors))
@@ -252,7 +269,7 @@ recurve = Differentiable(
     lambda _, x, *settings: _recurved(x, None, *settings),
     lambda _, d_out, out, x, *settings: [_recurved(x, d_out, *settings)],
 )
-attend = Differentiable(3, _attend, _attend_backward, on_packed_rows)
+attend = Differentiable(3, _attend, _attend_backward, _with_steps)
 linear_cross_entropy = loss_kernel(_log_normalizer)
 score_candidates = Differentiable(3, _score_candidates, _score_candidates_backward)
 apply_matrices = Differentiable(2, _apply_matrices, _apply_matrices_backward)

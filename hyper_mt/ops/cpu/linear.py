@@ -14,7 +14,7 @@ from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.lanes import dropped
 from hyper_mt.ops.cpu.matrix import product, room_for, scratch, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, allocating, exp, full, kernel, load, store
+from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, allocating, exp, full, kernel, load, shaped, store
 from hyper_mt.ops.cpu.threads import in_parallel, share
 
 TILE = 64
@@ -110,7 +110,7 @@ def project(
     room: Array,
 ) -> None:
     """out = lift(x·Wᵀ + b + residual), head by head. An empty `residual` is left out."""
-    offset = bias.reshape((1, len(bias)))
+    offset = shaped(bias, 0, (1, len(bias)))
     for i in range(len(x)):
         for j in range(0, len(bias), WIDE):
             start = load(offset, 0, j, WIDE)
@@ -119,7 +119,7 @@ def project(
             out[i, 0] = bias[0]
     product(x, transposed, out, True, room)
     points = len(out) * len(scale)
-    _lift(out.reshape((points, len(bias) // len(scale))), scale, polar[:, :points])
+    _lift(shaped(out, 0, (points, len(bias) // len(scale))), scale, polar[:, :points])
 
 
 @kernel
@@ -200,12 +200,10 @@ def _backward(
         tile = slice(first, min(first + TILE, stop))
         inputs, rows = x[tile], tile.stop - first
         d_z = d.residual[tile] if len(d.residual) else spare[:rows]
-        shape, noted = (
-            (rows * len(scale), len(weight) // len(scale)),
-            polar[:, first * len(scale) :],
-        )
-        points, d_points = y[tile].reshape(shape), d.y[tile].reshape(shape)
-        _lift_backward(points, d_points, scale, noted, d_z.reshape(shape), d_scale)
+        shape = rows * len(scale), len(weight) // len(scale)
+        points, d_points = shaped(y[tile], 0, shape), shaped(d.y[tile], 0, shape)
+        noted = polar[:, first * len(scale) :]
+        _lift_backward(points, d_points, scale, noted, shaped(d_z, 0, shape), d_scale)
         for j in range(0, len(weight), WIDE):
             sums = load(d_bias, 0, j, WIDE)
             for i in range(rows):

@@ -54,7 +54,7 @@ def _product(lanes: int, is_paired: bool = False) -> Product:
                 i1 = i0 + (i0 < last)
                 i2 = i1 + (i1 < last)
                 i3 = i2 + (i2 < last)
-                for j in range(0, WIDE if lanes == WIDE else 0, LANES):
+                for j in range(0, WIDE if lanes == WIDE and len(a) == WIDE else 0, LANES):
                     for i in range(4):  # where the next tile's product will go
                         prefetch(out, len(a) + i0 + i, column + j)
                 sum0 = sum1 = sum2 = sum3 = full(0.0, lanes)

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hyper_mt.ops.cpu.attention import attend, attend_one, scratch_shape
+from hyper_mt.ops.cpu.attention import attend, attend_few, scratch_shape
 from hyper_mt.ops.cpu.curvature import recurve
 from hyper_mt.ops.cpu.linear import project
-from hyper_mt.ops.cpu.matrix import room_for
 from hyper_mt.ops.cpu.rotary import rotate
-from hyper_mt.ops.cpu.simd import LANES, Array, allocating, kernel
+from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, inline, kernel, load, maximum, shaped, store, viewing
 
 # What each kind of instruction makes of a row of its first and second value.
 (
@@ -27,12 +26,12 @@ from hyper_mt.ops.cpu.simd import LANES, Array, allocating, kernel
     ATTEND_BACK,  # to second at this and earlier steps, which is kept from column `start` on
 ) = range(12)
 
-# Values are slots of a list, or −1. A table is (height, width), at that offset in the constants.
+# A value of n rows at place p fills its side's memory from n·p on. A missing one has no width.
+VALUE = np.dtype([("place", np.int64), ("width", np.int64)])
+# A table is (height, the width of `out`), at that offset in the constants.
 INSTRUCTION = np.dtype(
-    [
-        (name, np.int64)
-        for name in "kind out first second width table height heads start causal space_only".split()
-    ]
+    [(name, VALUE) for name in ("out", "first", "second")]
+    + [(name, np.int64) for name in "kind table height heads start causal space_only".split()]
 )
 
 
@@ -42,110 +41,121 @@ class Rows(NamedTuple):
     tokens: Array
     positions: Array
     starts: Array  # (sentences + 1,): each sentence's first row
-    source_starts: Array
     lineage: Array  # (rows, steps): the row of the hypothesis's ancestor at each step
+    values: Array  # their memory
+
+
+class Context(NamedTuple):
+    """What the instructions use besides their own rows."""
+
+    constants: Array
+    sources: Rows
     history: Array  # (steps, rows, columns): the keys and values so far
+    spare: Array
+    chosen: Array  # room for the rows that one sentence's hypotheses attend to
 
 
-@allocating
-def run(instructions: Array, constants: Array, values: list[Array], rows: Rows) -> None:
-    count = len(rows.tokens)
-    for n in range(len(instructions)):
-        step = instructions[n]
-        first, second = values[step.first], values[step.second]
-        end = step.table + step.height * step.width
-        table = constants[step.table : end].reshape((step.height, step.width))
-        out = np.empty((count, step.width), np.float32)
-        if step.kind == LINEAR:
-            bias, scale = (
-                constants[end : end + step.width],
-                constants[end + step.width :][: step.heads],
-            )
-            polar = np.empty((2, count * step.heads), np.float32)
-            project(
-                first,
-                table,
-                bias,
-                scale,
-                second,
-                step.space_only == 0,
-                out,
-                polar,
-                room_for(np.bool_(False)),
-            )
-        elif step.kind == ATTEND:
-            _attend(step, first, second, constants[end], rows, out)
-        elif step.kind == ATTEND_ACROSS or step.kind == ATTEND_BACK:
-            _attend_each(step, first, second, constants[end], rows, out)
-        elif step.kind == TOKEN or step.kind == POSITION:
-            index = rows.tokens if step.kind == TOKEN else rows.positions
-            for i in range(count):
-                _copy(table[min(index[i], step.height - 1)], out[i])
-        elif step.kind == COLUMNS:
-            for i in range(count):
-                _copy(first[i, step.start :], out[i])
-        elif step.kind == RECURVE:
-            forms = constants[end + 1 : end + 1 + 2 * step.heads].reshape((step.heads, 2))
-            shape = count * step.heads, step.width // step.heads
-            recurve(first.reshape(shape), constants[end], forms, second, out.reshape(shape))
-        elif step.kind == ROTATE:
-            rotate(first, second, np.float32(1), out)
-        else:
-            _elementwise(step.kind, first.ravel(), second.ravel(), out.ravel())
-        values[step.out] = out
+def spare_size(rows: int, length: int, width: int) -> int:
+    """Enough for any instruction, given the most rows, the longest sentence and the widest value."""
+    return rows * width + max(length + LANES, width) * (3 * (length + LANES) + width)
+
+
+@viewing
+def value_of(rows: Rows, value: Any) -> Array:
+    count = len(rows.tokens) if value.width else 0
+    return shaped(rows.values, value.place * count, (count, value.width))
 
 
 @kernel
-def _copy(source: Array, destination: Array) -> None:
-    """Numba's slice assignment is slow to run, and very slow to compile."""
-    for j in range(min(len(source), len(destination))):
-        destination[j] = source[j]
+def run(instructions: Array, rows: Rows, context: Context) -> None:
+    count, constants = len(rows.tokens), context.constants
+    for n in range(len(instructions)):
+        step = instructions[n]
+        first, second = value_of(rows, step.first), value_of(rows, step.second)
+        out, width = value_of(rows, step.out), step.out.width
+        table = shaped(constants, step.table, (step.height, width))
+        end = step.table + table.size
+        if step.kind == LINEAR:
+            bias, scale = constants[end : end + width], constants[end + width :][: step.heads]
+            polar, with_time = shaped(context.spare, 0, (2, count * step.heads)), not step.space_only
+            project(first, table, bias, scale, second, with_time, out, polar, polar[:0])
+        elif step.kind == ATTEND:
+            _attend(step, rows, constants[end], context.spare)
+        elif step.kind == ATTEND_ACROSS or step.kind == ATTEND_BACK:
+            _attend_each(step, rows, constants[end], context)
+        elif step.kind == TOKEN or step.kind == POSITION:
+            index = rows.tokens if step.kind == TOKEN else rows.positions
+            for i in range(count):
+                copy_row(table, min(index[i], step.height - 1), np.int64(0), out, i)
+        elif step.kind == COLUMNS:
+            for i in range(count):
+                copy_row(first, i, step.start, out, i)
+        elif step.kind == RECURVE:
+            forms = shaped(constants, end + 1, (step.heads, 2))
+            shape = count * step.heads, width // step.heads
+            recurve(shaped(first, 0, shape), constants[end], forms, second, shaped(out, 0, shape))
+        elif step.kind == ROTATE:
+            rotate(first, second, np.float32(1), out)
+        else:
+            _elementwise(step.kind, first, second, out)
+
+
+@inline
+def copy_row(source: Array, row: int, start: int, out: Array, out_row: int) -> None:
+    """out[out_row] = source[row, start:], which Numba is slow to run and very slow to compile."""
+    for j in range(0, out.shape[1], WIDE):
+        store(out, out_row, j, load(source, row, start + j, WIDE))
 
 
 @kernel
 def _elementwise(kind: int, first: Array, second: Array, out: Array) -> None:
-    if kind == RELU:
-        for i in range(len(out)):
-            out[i] = max(first[i], np.float32(0))
-    elif kind == ADD:
-        for i in range(len(out)):
-            out[i] = first[i] + second[i]
-    else:
-        for i in range(len(out)):
-            out[i] = first[i] * second[i]
+    for i in range(len(out)):
+        for j in range(0, out.shape[1], WIDE):
+            x = load(first, i, j, WIDE)
+            if kind == RELU:
+                store(out, i, j, maximum(x, 0.0))
+            else:
+                y = load(second, i, j, WIDE)
+                store(out, i, j, x + y if kind == ADD else x * y)
 
 
-@allocating
-def _attend(step: Any, queries: Array, keys: Array, scale: float, rows: Rows, out: Array) -> None:
-    shape = len(queries), step.heads, step.width // step.heads
-    query, key_value = queries.reshape(shape), keys.reshape((len(keys), 2, step.heads, shape[2]))
-    inverse_norms = np.empty(shape[:2], np.float32)
+@viewing
+def _in_heads(rows: Rows, value: Any, heads: int) -> Array:
+    return shaped(value_of(rows, value), 0, (len(rows.tokens), heads, value.width // heads))
+
+
+@kernel
+def _attend(step: Any, rows: Rows, scale: float, spare: Array) -> None:
+    query, out = _in_heads(rows, step.first, step.heads), _in_heads(rows, step.out, step.heads)
+    key_value = shaped(value_of(rows, step.second), 0, (len(query), 2, *query.shape[1:]))
     for n in range(len(rows.starts) - 1):
         own = slice(rows.starts[n], rows.starts[n + 1])
         length = own.stop - own.start
-        scratch = np.empty(scratch_shape(length, length, shape[2]), np.float32)
-        causal, means = step.causal > 0, out.reshape(shape)[own]
-        attend(query[own], key_value[own], scale, causal, means, inverse_norms[own], scratch)
+        scratch = shaped(spare, 0, scratch_shape(length, length, query.shape[2]))
+        inverse_norms = shaped(spare, scratch.size, (length, step.heads))
+        attend(query[own], key_value[own], scale, step.causal > 0, out[own], inverse_norms, scratch)
 
 
-@allocating
-def _attend_each(
-    step: Any, queries: Array, keys: Array, scale: float, rows: Rows, out: Array
-) -> None:
+@kernel
+def _attend_each(step: Any, rows: Rows, scale: float, context: Context) -> None:
     """Each hypothesis to its source, or to its own past."""
-    shape = len(queries), step.heads, step.width // step.heads
-    now, (steps, height, width) = rows.positions[0], rows.history.shape
-    is_back = step.kind == ATTEND_BACK
-    past = rows.history.reshape((steps * height, width))[:, step.start :]
-    chosen = np.empty(max(len(keys), now + 1), np.int64)
-    weights = np.zeros((1, len(chosen) + LANES), np.float32)
+    query, out = _in_heads(rows, step.first, step.heads), _in_heads(rows, step.out, step.heads)
+    now, (steps, height, width) = rows.positions[0], context.history.shape
+    is_back, sources = step.kind == ATTEND_BACK, context.sources
+    key_value = value_of(sources, step.second)[:, 0:]
+    if is_back:
+        past = shaped(context.history, 0, (steps * height, width))
+        key_value = past[:, step.start : step.start + step.second.width]
+        for i in range(len(query)):
+            copy_row(value_of(rows, step.second), i, np.int64(0), key_value, now * height + i)
     for n in range(len(rows.starts) - 1):
-        first = rows.source_starts[n]
-        count = now + 1 if is_back else rows.source_starts[n + 1] - first
-        for i in range(rows.starts[n], rows.starts[n + 1]):
-            if is_back:
-                _copy(keys[i], past[now * height + i])
-            for j in range(count):
-                chosen[j] = j * height + rows.lineage[i, j] if is_back else first + j
-            own, mean = queries.reshape(shape)[i], out.reshape(shape)[i]
-            attend_one(own, past if is_back else keys, chosen[:count], scale, mean, weights)
+        first, count = rows.starts[n], rows.starts[n + 1] - rows.starts[n]
+        keys = now + 1 if is_back else sources.starts[n + 1] - sources.starts[n]
+        chosen = shaped(context.chosen, 0, (count, keys))
+        for i in range(count):
+            for j in range(keys):
+                chosen[i, j] = (
+                    j * height + rows.lineage[first + i, j] if is_back else sources.starts[n] + j
+                )
+        own = slice(first, first + count)
+        attend_few(query[own], key_value, chosen, scale, out[own], context.spare)

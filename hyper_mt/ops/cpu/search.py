@@ -1,15 +1,21 @@
-"""Beam search that follows fairseq's `SequenceGenerator` step for step."""
+"""Beam search that follows fairseq's `SequenceGenerator` step for step.
+
+It allocates nothing, which would take a tenth of its time: `search` sets its memory aside first.
+"""
 
 import functools
+import itertools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hyper_mt.ops.cpu.choices import draw, log_sum_exp, mix_in, offer
+from hyper_mt.ops.cpu.choices import draw, log_sum_exp, mix_in, offer, peak_of
 from hyper_mt.ops.cpu.compiling import compiled
-from hyper_mt.ops.cpu.matrix import multiply, scratch
-from hyper_mt.ops.cpu.replay import Rows, run
-from hyper_mt.ops.cpu.simd import WIDE, Array, allocating, kernel, load, store
+from hyper_mt.ops.cpu.matrix import multiply
+from hyper_mt.ops.cpu.replay import Context, Rows, copy_row, run, spare_size, value_of
+from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, inline, kernel
 
 
 class Program(NamedTuple):
@@ -18,9 +24,10 @@ class Program(NamedTuple):
     source: Array  # the instructions that run once, on the sources' tokens
     target: Array  # and those that run at each step
     constants: Array
-    slots: int
+    columns: tuple[int, int]  # the memory that a row of each side takes
+    widest: int  # of the values
     history_width: int
-    results: Array  # (models,): the slot of each one's x
+    results: Array  # (models,): each one's x
     # The logits are x·output + output_bias, in blocks of words that are each contiguous.
     output: Array  # (models, blocks, the largest d, WIDE)
     output_bias: Array  # (models, blocks, WIDE); −∞ past the vocabulary
@@ -29,32 +36,140 @@ class Program(NamedTuple):
     eos: int
 
 
-class Beams(NamedTuple):
-    """The open hypotheses of a few sentences, one in each row."""
-
-    starts: Array  # (sentences + 1,): each sentence's first row
-    words: Array  # (rows,): the newest token
-    scores: Array  # (rows,): the log-probability so far
-    lineage: Array  # (rows, steps): the row of the hypothesis's ancestor at each step
-
-
 class Task(NamedTuple):
-    sources: Array  # the tokens of sentence n are sources[starts[n] : starts[n + 1]]
-    starts: Array
     limits: Array  # (sentences,): the most tokens in each translation
     beam: int
     is_scored: bool  # if not, the beam is 1 and log-probabilities are not computed
-    temperature: float
-    uniforms: Array  # (sentences, the largest limit + 1) to draw words by; empty to take the best
+    temperature: float = 1.0
+    # (sentences, the largest limit + 1) to draw words by; empty to take the best.
+    uniforms: Array = np.empty((0, 0))
+    # One sentence's previous tokens, to be given the logits after each in place of a search.
+    forced: Array = np.empty(0, np.int64)
 
 
-@kernel
-def _logits(x: Array, output: Array, bias: Array, logits: Array) -> None:
-    for block in range(len(output)):
-        part = logits[: len(x), block * WIDE : (block + 1) * WIDE]
-        for i in range(len(x)):
-            store(part, i, 0, load(bias, block, 0, WIDE))
-        multiply(x, output[block, : x.shape[1]], part, True)
+class Found(NamedTuple):
+    """Each sentence's finished hypotheses, in the order in which they end."""
+
+    counts: Array  # (sentences,)
+    words: Array  # (sentences, beam, the largest limit), without EOS
+    lengths: Array  # (sentences, beam)
+    logprobs: Array  # likewise
+    logits: Array  # (rows or forced tokens, words)
+
+
+class _Beams(NamedTuple):
+    """The open hypotheses, one in each row. Where there are two, steps take turns with them."""
+
+    starts: Array  # (2, sentences + 1): each sentence's first row
+    scores: Array  # (2, rows): the log-probability so far
+    lineage: Array  # (2, rows, steps): the row of the hypothesis's ancestor at each step
+    words: Array  # (steps, rows): the newest token
+    positions: Array  # (rows,)
+    values: Array
+
+
+class _Scratch(NamedTuple):
+    best: Array  # (2·beam,): the scores of a sentence's best continuations
+    choices: Array  # (2·beam, 2): their rows and words
+    lanes: Array  # (1, WIDE)
+    logits: Array  # of one model of an ensemble
+
+
+def search(model: Program, sources: Sequence[Sequence[int]], task: Task) -> Found:
+    """Sentences go in step only to share each reading of the weights: none affects another."""
+    count, lengths = len(sources), [*map(len, sources)]
+    rows, tokens, steps = count * task.beam, sum(lengths), int(task.limits.max()) + 1
+    longest, words = max(*lengths, steps), model.output_bias[0].size
+    # Rows of logits lie an odd number of cache lines apart, as those of `matrix.scratch` do.
+    source_values, values, history, spare, logits, others, lanes = _aligned(
+        (tokens * model.columns[0],),
+        (rows * model.columns[1],),
+        (steps, rows, model.history_width),
+        (spare_size(max(rows, tokens, task.beam * longest), max(lengths), model.widest),),
+        (max(rows, len(task.forced)), words + LANES),
+        (rows * (len(model.results) > 1), words + LANES),
+        (1, WIDE),
+    )
+    source_rows = Rows(
+        np.fromiter(itertools.chain.from_iterable(sources), np.int64),
+        np.fromiter(itertools.chain.from_iterable(map(range, lengths)), np.int64),
+        np.array([0, *itertools.accumulate(lengths)]),
+        np.empty((0, 0), np.int64),
+        source_values,
+    )
+    chosen = np.empty(task.beam * longest, np.int64)
+    beams = _Beams(
+        np.zeros((2, count + 1), np.int64),
+        np.zeros((2, rows), np.float32),
+        np.empty((2, rows, steps + 1), np.int64),
+        np.empty((steps + 1, rows), np.int64),
+        np.empty(rows, np.int64),
+        values,
+    )
+    found = Found(
+        np.zeros(count, np.int64),
+        np.empty((count, task.beam, steps - 1), np.int64),
+        np.zeros((count, task.beam), np.int64),
+        np.full((count, task.beam), -np.inf),
+        logits,
+    )
+    best, choices = np.empty(2 * task.beam, np.float32), np.zeros((2 * task.beam, 2), np.int64)
+    context = Context(model.constants, source_rows, history, spare, chosen)
+    _search(model, task, context, beams, _Scratch(best, choices, lanes, others), found)
+    return found
+
+
+def _aligned(*shapes: tuple[int, ...]) -> list[Array]:
+    """Empty arrays that start on cache lines."""
+    sizes = [*map(math.prod, shapes)]
+    memory = np.empty(sum(sizes) + LANES * len(sizes), np.float32)
+    start, arrays = -memory.ctypes.data // memory.itemsize % LANES, []
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(memory[start : start + size].reshape(shape))
+        start += size + -size % LANES
+    return arrays
+
+
+@functools.partial(compiled, nogil=True, _nrt=False)
+def _search(
+    model: Program, task: Task, context: Context, beams: _Beams, scratch: _Scratch, found: Found
+) -> None:
+    count = len(task.limits)
+    run(model.source, context.sources, context)
+    for n in range(count):
+        beams.starts[0, n + 1], beams.words[0, n], beams.lineage[0, n, 0] = n + 1, model.eos, n
+    for step in range(len(beams.words) - 1):
+        turn, logits = step % 2, found.logits[:, : model.output_bias[0].size]
+        if len(task.forced):
+            turn, logits = 0, logits[step:]
+            beams.words[step, 0], beams.lineage[0, 0, step] = task.forced[step], 0
+        starts = beams.starts[turn]
+        if starts[count] == 0:
+            break
+        for row in range(starts[count]):
+            beams.positions[row] = step
+        words = beams.words[step, : starts[count]]
+        rows = Rows(words, beams.positions, starts, beams.lineage[turn], beams.values)
+        run(model.target, rows, context)
+        _predict(model, rows, logits[: len(words)], scratch)
+        for n in range(0 if len(task.forced) else count):
+            own = slice(starts[n], starts[n + 1])
+            _candidates(model, task, n, step, logits[own], beams.scores[turn, own], scratch)
+            _grow(model.eos, n, step, scratch, beams, found)
+
+
+@inline
+def _predict(model: Program, rows: Rows, logits: Array, scratch: _Scratch) -> None:
+    for n in range(len(model.results)):
+        x, output = value_of(rows, model.results[n]), model.output[n]
+        own = scratch.logits[: len(x), : logits.shape[1]] if n else logits
+        for block in range(len(output)):
+            part = own[:, block * WIDE : (block + 1) * WIDE]
+            for i in range(len(x)):
+                copy_row(model.output_bias[n], block, np.int64(0), part, i)
+            multiply(x, output[block, : x.shape[1]], part, True)
+        if n:
+            mix_in(own, n, logits, scratch.lanes)
 
 
 @kernel
@@ -65,14 +180,15 @@ def _candidates(
     step: int,
     logits: Array,
     scores: Array,
-    found: tuple[Array, Array, Array],
+    scratch: _Scratch,
 ) -> None:
     """A sentence's best 2·beam continuations: a full beam is left if each hypothesis ends."""
-    best, choices, lanes = found
+    best, choices, lanes, _ = scratch
     for rank in range(len(best)):
         best[rank] = -np.inf
     for row in range(len(logits)):
-        offset = scores[row] - log_sum_exp(logits, row, lanes) if task.is_scored else np.float32(0)
+        peak = peak_of(logits, row, lanes)
+        offset = scores[row] - log_sum_exp(logits, row, peak) if task.is_scored else np.float32(0)
         logits[row, model.pad] = -np.inf
         if step == 0:
             logits[row, model.eos] = -np.inf
@@ -84,119 +200,28 @@ def _candidates(
             word = draw(logits, row, task.temperature, task.uniforms[sentence, step], lanes)
             best[0], choices[0, 0], choices[0, 1] = logits[row, word] + offset, row, word
         else:
-            offer(logits, row, offset, best, choices, lanes)
+            offer(logits, row, offset, best[: 1 if task.beam == 1 else len(best)], choices, lanes)
 
 
-@functools.partial(allocating, inline="always")
-def _encode(model: Program, sources: Array, starts: Array, history: Array) -> list[Array]:
-    """The slots, with what the target's instructions need of the sources. The last stays empty."""
-    values, positions = [], np.empty(len(sources), np.int64)
-    for _ in range(model.slots + 1):
-        values.append(np.empty((0, 0), np.float32))
-    for n in range(len(starts) - 1):
-        for row in range(starts[n], starts[n + 1]):
-            positions[row] = row - starts[n]
-    lineage = np.empty((0, 0), np.int64)
-    run(
-        model.source,
-        model.constants,
-        values,
-        Rows(sources, positions, starts, starts, lineage, history),
-    )
-    return values
-
-
-@functools.partial(allocating, inline="always")
-def _step(
-    model: Program,
-    values: list[Array],
-    beams: Beams,
-    step: int,
-    starts: Array,
-    history: Array,
-    logits: Array,
-) -> None:
-    positions = np.full(len(beams.words), step, np.int64)
-    run(
-        model.target,
-        model.constants,
-        values,
-        Rows(beams.words, positions, beams.starts, starts, beams.lineage, history),
-    )
-    _logits(values[model.results[0]], model.output[0], model.output_bias[0], logits)
-    for n in range(1, len(model.results)):
-        own = scratch(len(positions), logits.shape[1])
-        _logits(values[model.results[n]], model.output[n], model.output_bias[n], own)
-        mix_in(own, n, logits, np.empty((1, WIDE), np.float32))
-
-
-@allocating
-def _new_beams(sentences: int, rows: int, steps: int) -> Beams:
-    starts, words = np.zeros(sentences + 1, np.int64), np.zeros(rows, np.int64)
-    return Beams(starts, words, np.zeros(rows, np.float32), np.zeros((rows, steps), np.int64))
-
-
-@functools.partial(compiled, nogil=True)
-def search(model: Program, task: Task, words: Array, lengths: Array, logprobs: Array) -> None:
-    """Fill in each sentence's finished hypotheses, in the order in which they end.
-
-    `words` is (sentences, beam, the largest limit), without EOS. Sentences go in step only to
-    share each reading of the weights: none affects another.
-    """
-    count, beam, steps, starts = len(task.limits), task.beam, words.shape[2] + 1, task.starts
-    history = np.empty((steps, count * beam, model.history_width), np.float32)
-    values = _encode(model, task.sources, starts, history)
-    logits = scratch(count * beam, model.output_bias[0].size)
-    scores, choices = np.empty(2 * beam, np.float32), np.zeros((2 * beam, 2), np.int64)
-    lanes, finished, words_by_step = np.empty((1, WIDE), np.float32), np.zeros(count, np.int64), []
-    beams = _new_beams(count, count, np.int64(1))
-    for n in range(count):
-        beams.starts[n + 1], beams.words[n], beams.lineage[n, 0] = n + 1, model.eos, n
-
-    for step in range(steps):
-        words_by_step.append(beams.words)
-        _step(model, values, beams, step, starts, history, logits)
-        grown, row = _new_beams(count, count * beam, step + 2), 0
-        for n in range(count):
-            own = slice(beams.starts[n], beams.starts[n + 1])
-            _candidates(
-                model, task, n, step, logits[own], beams.scores[own], (scores, choices, lanes)
-            )
-            for rank in range(2 * beam):
-                if scores[rank] == -np.inf:
-                    break
-                ancestors, word = beams.lineage[own.start + choices[rank, 0]], choices[rank, 1]
-                if word != model.eos and row < grown.starts[n] + beam:
-                    for earlier in range(step + 1):
-                        grown.lineage[row, earlier] = ancestors[earlier]
-                    grown.lineage[row, step + 1], grown.words[row], grown.scores[row] = (
-                        row,
-                        word,
-                        scores[rank],
-                    )
-                    row += 1
-                elif word == model.eos and rank < beam and finished[n] < beam:
-                    lengths[n, finished[n]], logprobs[n, finished[n]] = step, scores[rank]
-                    for i in range(step):
-                        words[n, finished[n], i] = words_by_step[i + 1][ancestors[i + 1]]
-                    finished[n] += 1
-            if finished[n] == beam:
-                row = grown.starts[n]
-            grown.starts[n + 1] = row
-        if row == 0:
+@kernel
+def _grow(eos: int, n: int, step: int, scratch: _Scratch, beams: _Beams, found: Found) -> None:
+    """Sentence n's candidates become its next rows, or end."""
+    now, then, beam = step % 2, 1 - step % 2, len(scratch.best) // 2
+    first = row = beams.starts[then, n]
+    for rank in range(2 * beam):
+        score, parent, word = scratch.best[rank], scratch.choices[rank, 0], scratch.choices[rank, 1]
+        if score == -np.inf:
             break
-        beams = Beams(grown.starts, grown.words[:row], grown.scores, grown.lineage)
-
-
-@functools.partial(compiled, nogil=True)
-def follow(model: Program, source: Array, previous: Array) -> Array:
-    """The logits after each of the `previous` tokens, step by step as `search` computes them."""
-    history = np.empty((len(previous), 1, model.history_width), np.float32)
-    logits = scratch(len(previous), model.output_bias[0].size)
-    starts, beams = np.zeros(2, np.int64), _new_beams(np.int64(1), np.int64(1), len(previous))
-    starts[1], beams.starts[1] = len(source), 1
-    values = _encode(model, source, starts, history)
-    for step in range(len(previous)):
-        beams.words[0] = previous[step]
-        _step(model, values, beams, step, starts, history, logits[step:])
-    return logits
+        ancestors, place = beams.lineage[now, beams.starts[now, n] + parent], found.counts[n]
+        if word != eos and row < first + beam:
+            for earlier in range(step + 1):
+                beams.lineage[then, row, earlier] = ancestors[earlier]
+            beams.lineage[then, row, step + 1] = row
+            beams.words[step + 1, row], beams.scores[then, row] = word, score
+            row += 1
+        elif word == eos and rank < beam and place < beam:
+            found.lengths[n, place], found.logprobs[n, place] = step, score
+            for i in range(step):
+                found.words[n, place, i] = beams.words[i + 1, ancestors[i + 1]]
+            found.counts[n] += 1
+    beams.starts[then, n + 1] = first if found.counts[n] == beam else row

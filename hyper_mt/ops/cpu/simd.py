@@ -13,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+from numba.np.arrayobj import populate_array
 
 from hyper_mt.ops.cpu.compiling import compiled
 
@@ -34,6 +35,8 @@ def kernel(function: Callable[..., Any], signature: str | None = None, **more: A
 inline = functools.partial(kernel, forceinline=True)
 # For other kernels to call too, but it may allocate.
 allocating: Any = functools.partial(compiled, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# One that returns a view, which Numba lets only those do that count references.
+viewing: Any = functools.partial(allocating, _nrt=True, forceinline=True, error_model="numpy")
 
 
 class Vector(types.Type):
@@ -130,6 +133,24 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def shaped(_: Any, array: Any, start: Any, shape: Any) -> Any:
+    """array.ravel()[start:] in that shape, unchecked. `reshape` is slow to run and to compile."""
+    assert array.layout == "C"
+    kind, sizes = array.copy(ndim=len(shape)), types.UniTuple(types.intp, len(shape))
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        whole, view = context.make_array(array)(context, builder, args[0]), context.make_array(kind)(context, builder)
+        lengths, strides = cgutils.unpack_tuple(builder, args[2]), [whole.itemsize]
+        for length in reversed(lengths[1:]):
+            strides.insert(0, builder.mul(strides[0], length))
+        data = builder.gep(whole.data, [args[1]])
+        populate_array(view, data, lengths, strides, whole.itemsize, meminfo=None)
+        return view._getvalue()
+
+    return kind(array, types.intp, sizes), generate
+
+
+@intrinsic
 def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Start matrix[row, column] on its way to the cache. It may lie outside the matrix."""
 
@@ -204,6 +225,18 @@ def total(_: Any, vector: Any) -> Any:
         return call(builder, name, FLOAT, FLOAT(-0.0), args[0], fastmath=["reassoc"])
 
     return types.float32(vector), generate
+
+
+@intrinsic
+def largest_lane(_: Any, vector: Any) -> Any:
+    """The first lane with the largest number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        peak = call(builder, f"vector.reduce.fmax.v{vector.lanes}f32", FLOAT, args[0])
+        is_peak = builder.fcmp_unordered("==", args[0], repeat(builder, peak, vector.lanes))
+        return builder.cttz(builder.bitcast(is_peak, ir.IntType(WIDE)), cgutils.false_bit)
+
+    return types.int64(Vector(WIDE)), generate
 
 
 def _emit_times_power_of_two(builder: Any, vector: Any, exponent: Any) -> Any:

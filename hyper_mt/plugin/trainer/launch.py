@@ -14,6 +14,7 @@ from fairseq.distributed import utils as distributed_utils
 from omegaconf import open_dict
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
+from hyper_mt.decoding.compile_ahead import compile_ahead
 from hyper_mt.errors import UserError
 from hyper_mt.ops.dispatch import KERNELS_ON
 from hyper_mt.plugin.trainer.guards import check_training_flags
@@ -31,6 +32,8 @@ def launch(cfg: Any, main: Main, kwargs: dict[str, Any]) -> None:
         cfg.kernels = cfg.get("kernels", "auto") if KERNELS_ON.get() else "off"
     placement = launcher_placement()
     rank = cfg.distributed_training.distributed_rank if placement is None else placement.rank
+    if rank == 0 and KERNELS_ON.get():
+        compile_ahead()
     with contextlib.ExitStack() as stack, contextlib.suppress(Finished):
         if rank == 0 and not cfg.checkpoint.no_save:
             stack.enter_context(locked(Path(cfg.checkpoint.save_dir)))
