@@ -27,7 +27,8 @@ def compile_ahead() -> None:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,  # training meets any fault again, and reports it
     )
-    atexit.register(lambda: (helper.kill(), helper.wait()))
+    atexit.register(helper.wait)
+    atexit.register(helper.kill)  # which runs first
 
 
 def _compile() -> None:

@@ -135,9 +135,10 @@ def _instructions(values: list[Value], places: Places) -> Array:
     instructions = np.zeros(len(values), replay.INSTRUCTION)
     for instruction, value in zip(instructions, values, strict=True):
         operands = zip(("out", "first", "second"), (value, *value.inputs), strict=False)
-        fields = {name: places[operand] for name, operand in operands}
-        for name, content in {"kind": value.kind, **fields, **value.options}.items():
-            instruction[name] = content
+        for name, operand in operands:
+            instruction[name] = places[operand]
+        for name, number in {"kind": value.kind, **value.options}.items():
+            instruction[name] = number
     return instructions
 
 

@@ -73,7 +73,7 @@ class _ByKernel(torch.autograd.Function):
 
 
 # Without the Python wrapper of `Function.apply`, which serves only `torch.func`.
-_apply: Function = super(torch.autograd.Function, _ByKernel).apply  # type: ignore[misc]
+_apply: Function = super(torch.autograd.Function, _ByKernel).apply
 
 
 def _by_definition(

@@ -56,7 +56,6 @@ class RiemannianSAMConfig(RiemannianAdamConfig):
     rsam_shard_tokens: int = setting(
         0, "each shard of about this many tokens ascends alone, normalised"
     )
-    rsam_after_updates: int = setting(0, "take this many plain steps before SAM begins")
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
@@ -101,15 +100,14 @@ class FairseqRiemannianAdam(FairseqOptimizer):
     def multiply_grads(self, c: float) -> None:
         torch._foreach_mul_(self._gradients(), c)
 
-    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
+    def clip(self, max_norm: float) -> Tensor:
         norm = get_total_norm(self._gradients(), foreach=True)
         if max_norm > 0:
             clip_grads_with_norm_(self.params, max_norm, norm, foreach=True)
-        if not norm.isfinite():
-            raise UserError(
-                "the gradient is NaN or infinite, so training stopped; the last checkpoint is "
-                "intact. Resume with a lower --lr or --rho, or with --precision fp32"
-            )
+        return norm
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
+        check_norm(norm := self.clip(max_norm))
         return norm
 
     def step(self, closure: None = None) -> None:
@@ -133,15 +131,13 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
         self.has_shards = cfg.rsam_shard_tokens > 0
         whole_rho = NORMALIZED_RHO if cfg.rsam_normalize else PLAIN_RHO
         default_rho = SHARDED_RHO if self.has_shards else whole_rho
-        self._rho = rho = default_rho if cfg.rho is None else cfg.rho
+        rho = default_rho if cfg.rho is None else cfg.rho
         if not 0 <= rho < math.inf:
             raise UserError(f"--rho must be 0 or more, not {rho}")
         if not 0 < cfg.rsam_ascent_fraction <= 1:
             raise UserError("--rsam-ascent-fraction must be above 0 and at most 1")
         if cfg.rsam_shard_tokens < 0:
             raise UserError("--rsam-shard-tokens must be 1 or more, or 0 for no shards")
-        if cfg.rsam_after_updates < 0:
-            raise UserError("--rsam-after-updates must be 0 or more")
         if self.has_shards and cfg.rsam_ascent_fraction < 1:
             raise UserError("give --rsam-shard-tokens or --rsam-ascent-fraction, not both")
         self.has_shards = self.has_shards and rho > 0
@@ -152,9 +148,6 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
         # Shards have had their second passes by then, so it only returns their loss.
         self.replay: Callable[[], Tensor] | None = None
         self._ready = False
-
-    def begin_update(self, done: int) -> None:
-        self.sam.rho = self._rho if done >= self.cfg.rsam_after_updates else 0.0
 
     @property
     def fraction_of_pass(self) -> float:
@@ -188,6 +181,14 @@ class FairseqRiemannianSAM(FairseqRiemannianAdam):
             )
         self._ready = False
         self.sam.descend()
+
+
+def check_norm(norm: Tensor) -> None:
+    if not norm.isfinite():
+        raise UserError(
+            "the gradient is NaN or infinite, so training stopped; the last checkpoint is "
+            "intact. Resume with a lower --lr or --rho, or with --precision fp32"
+        )
 
 
 @capturable

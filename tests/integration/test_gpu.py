@@ -5,7 +5,10 @@ import argparse
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+from hyper_mt.errors import UserError
 from hyper_mt.ops.cuda import capture
 from hyper_mt.plugin.trainer.batches import Bundle
 from tests.support import (
@@ -82,6 +85,60 @@ def test_bundles_make_the_cpus_update(
 def test_what_a_graph_would_bypass_runs_batch_by_batch(data, tmp_path, kernel_device, flags):
     trainer, _ = trainer_for(data, tmp_path, *flags, device=kernel_device)
     assert not hasattr(trainer.task, "graphed_steps")
+
+
+class Reads(TorchDispatchMode):
+    """Counts the host's reads of whatever comes of `results`. On a GPU, each is a wait."""
+
+    def __init__(self):
+        super().__init__()
+        self.results, self.count = {}, 0
+
+    def note(self, tensors):
+        self.results |= {x.untyped_storage().data_ptr(): x for x in self.among(tensors)}
+        return tensors
+
+    def among(self, tree):
+        return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor) and x.numel()]
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if any(x.untyped_storage().data_ptr() in self.results for x in self.among(args)):
+            self.count += torch.Tag.data_dependent_output in function.tags
+            self.note(args[0] if result is None else result)
+        return result
+
+
+@with_gpu_kernels
+def test_an_update_waits_for_none_of_its_own_results(data, tmp_path, kernel_device):
+    trainer, batch = trainer_for(data, tmp_path, "--rsam-normalize", device=kernel_device)
+    steps, samples, reads = trainer.task.graphed_steps, [batch(range(2))], Reads()
+    trainer.train_step(samples)
+    result = torch.randn(2 + sum(p.numel() for p in steps.parameters), device=kernel_device)
+    steps.compute = lambda *_: reads.note(result.clone())
+    with reads:
+        logged = trainer.train_step(samples)
+        assert reads.count == 0
+        assert "loss" in logged and reads.count > 0
+
+
+@with_gpu_kernels
+@pytest.mark.parametrize("then", ["update", "validation", "checkpoint"])
+def test_a_gradient_that_is_not_finite_is_noticed_before_its_weights_count(
+    data, tmp_path, kernel_device, then
+):
+    trainer, batch = trainer_for(data, tmp_path, device=kernel_device)
+    steps, samples, path = trainer.task.graphed_steps, [batch(range(2))], tmp_path / "kept.pt"
+    size = 2 + sum(p.numel() for p in steps.parameters)
+    steps.compute = lambda *_: torch.full((size,), torch.nan, device=kernel_device)
+    trainer.train_step(samples)
+    with pytest.raises(UserError, match="NaN or infinite, so training stopped"):
+        {
+            "update": lambda: trainer.train_step(samples),
+            "validation": lambda: trainer.begin_valid_epoch(1),
+            "checkpoint": lambda: trainer.save_checkpoint(str(path), {"train_iterator": {}}),
+        }[then]()
+    assert not path.exists()
 
 
 def test_fairseqs_optimizers_clip_on_the_cpu_beside_a_gpu(data, tmp_path, monkeypatch):

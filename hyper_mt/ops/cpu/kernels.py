@@ -195,13 +195,17 @@ def _with_steps(kernel: Callable[..., Tensor]) -> Callable[..., Any]:
     """`attend` for any batch, and for a step of the general search."""
     on_batches = on_packed_rows(kernel)
 
-    def call(query: Tensor, key_value: Tensor, scale: Tensor, mask: Mask, key_mask: Mask, causal: bool) -> Any:
+    def call(
+        query: Tensor, key_value: Tensor, scale: Tensor, mask: Mask, key_mask: Mask, causal: bool
+    ) -> Any:
         is_step = isinstance(mask, Tensor) and isinstance(key_mask, Tensor) and mask.shape[1] == 1
         if not is_step or torch.is_grad_enabled() or len(query) != len(key_value):
             return on_batches(query, key_value, scale, mask, key_mask, causal)
         out, visible = _empty(query.shape), mask & key_mask  # type: ignore[operator]
         queries, visible, means = arrays(query[:, 0].contiguous(), visible.contiguous(), out[:, 0])
-        attention.attend_step(queries, _rows(key_value.flatten(2)), visible, np.float32(scale), means)
+        attention.attend_step(
+            queries, _rows(key_value.flatten(2)), visible, np.float32(scale), means
+        )
         return out
 
     return call

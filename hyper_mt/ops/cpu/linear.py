@@ -14,7 +14,18 @@ from hyper_mt.ops.cpu.compiling import compiled
 from hyper_mt.ops.cpu.lanes import dropped
 from hyper_mt.ops.cpu.matrix import product, room_for, scratch, transpose
 from hyper_mt.ops.cpu.rows import ONE, ZERO, set_point, space_dot
-from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, allocating, exp, full, kernel, load, shaped, store
+from hyper_mt.ops.cpu.simd import (
+    LANES,
+    WIDE,
+    Array,
+    allocating,
+    exp,
+    full,
+    kernel,
+    load,
+    shaped,
+    store,
+)
 from hyper_mt.ops.cpu.threads import in_parallel, share
 
 TILE = 64

@@ -8,7 +8,18 @@ from hyper_mt.ops.cpu.attention import attend, attend_few, scratch_shape
 from hyper_mt.ops.cpu.curvature import recurve
 from hyper_mt.ops.cpu.linear import project
 from hyper_mt.ops.cpu.rotary import rotate
-from hyper_mt.ops.cpu.simd import LANES, WIDE, Array, inline, kernel, load, maximum, shaped, store, viewing
+from hyper_mt.ops.cpu.simd import (
+    LANES,
+    WIDE,
+    Array,
+    inline,
+    kernel,
+    load,
+    maximum,
+    shaped,
+    store,
+    viewing,
+)
 
 # What each kind of instruction makes of a row of its first and second value.
 (
@@ -56,7 +67,7 @@ class Context(NamedTuple):
 
 
 def spare_size(rows: int, length: int, width: int) -> int:
-    """Enough for any instruction, given the most rows, the longest sentence and the widest value."""
+    """Enough for any instruction, by the most rows, the longest sentence and the widest value."""
     return rows * width + max(length + LANES, width) * (3 * (length + LANES) + width)
 
 
@@ -77,7 +88,10 @@ def run(instructions: Array, rows: Rows, context: Context) -> None:
         end = step.table + table.size
         if step.kind == LINEAR:
             bias, scale = constants[end : end + width], constants[end + width :][: step.heads]
-            polar, with_time = shaped(context.spare, 0, (2, count * step.heads)), not step.space_only
+            polar, with_time = (
+                shaped(context.spare, 0, (2, count * step.heads)),
+                not step.space_only,
+            )
             project(first, table, bias, scale, second, with_time, out, polar, polar[:0])
         elif step.kind == ATTEND:
             _attend(step, rows, constants[end], context.spare)

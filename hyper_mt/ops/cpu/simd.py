@@ -139,7 +139,10 @@ def shaped(_: Any, array: Any, start: Any, shape: Any) -> Any:
     kind, sizes = array.copy(ndim=len(shape)), types.UniTuple(types.intp, len(shape))
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        whole, view = context.make_array(array)(context, builder, args[0]), context.make_array(kind)(context, builder)
+        whole, view = (
+            context.make_array(array)(context, builder, args[0]),
+            context.make_array(kind)(context, builder),
+        )
         lengths, strides = cgutils.unpack_tuple(builder, args[2]), [whole.itemsize]
         for length in reversed(lengths[1:]):
             strides.insert(0, builder.mul(strides[0], length))

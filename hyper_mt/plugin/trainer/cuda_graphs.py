@@ -38,7 +38,9 @@ class GraphedSteps:
         self._give_up_if_changed()
         bundle = sample["bundle"]
         grids = bundle.grids if self.model.abilities.pads else (None, None)
-        result = self.compute(bundle.rows.to(self.device, non_blocking=True), grids)
+        # A copy from memory that is not pinned may wait for the GPU's earlier work.
+        rows = bundle.rows.pin_memory() if self.device.type == "cuda" else bundle.rows
+        result = self.compute(rows.to(self.device, non_blocking=True), grids)
         flat = (weight * result[2:]).split([p.numel() for p in self.parameters])
         add_gradients({p: part.view_as(p) for p, part in zip(self.parameters, flat, strict=True)})
         return weight * result[0], *report(result, [sample], self.criterion.sentence_avg)

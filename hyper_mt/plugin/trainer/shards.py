@@ -52,8 +52,8 @@ class Shards:
 
     def train_step(self, sample: Sample, ignore_grad: bool = False, **context: Any) -> Step:
         """Stands in for the task's."""
-        if ignore_grad or self.trainer.optimizer.sam.rho == 0:
-            return self._plain_step(sample=sample, ignore_grad=ignore_grad, **context)
+        if ignore_grad:
+            return self._plain_step(sample=sample, ignore_grad=True, **context)
         if "stack" in sample:
             return self._step_stack(sample["stack"], context["update_num"])
         optimizer, steps = self.trainer.optimizer, list[Step]()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from fairseq import utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.logging import metrics
 from fairseq.optim.lr_scheduler.cosine_lr_scheduler import CosineLRSchedule
 from fairseq.trainer import Trainer
 from torch import Tensor
@@ -29,6 +30,7 @@ from hyper_mt.plugin.trainer.cosine import OneCosine
 from hyper_mt.plugin.trainer.cuda_graphs import GraphedSteps
 from hyper_mt.plugin.trainer.guards import check_training_flags, has_points
 from hyper_mt.plugin.trainer.health import diagnose
+from hyper_mt.plugin.trainer.late_checks import LateChecks, Logged
 from hyper_mt.plugin.trainer.paths import GRAPHS, choose_path
 from hyper_mt.plugin.trainer.run_keeper import RunKeeper
 from hyper_mt.plugin.trainer.shards import Shards
@@ -64,6 +66,7 @@ class PluginTrainer(Trainer):
         self.get_model().to(self.device)
         self.keeper = RunKeeper(cfg, task)
         self.shards: Shards | None = None
+        self.late_checks = LateChecks()
         self._choose_path()
 
     def _choose_path(self) -> None:
@@ -104,9 +107,7 @@ class PluginTrainer(Trainer):
         # its token count. A dummy batch is needed only by a worker that has nothing else.
         samples = [sample for sample in samples if sample] or samples[:1]
         model, optimizer = self.get_model(), self.optimizer
-        if isinstance(optimizer, FairseqRiemannianSAM):
-            optimizer.begin_update(self.get_num_updates())
-        if self.shards and optimizer.sam.rho:
+        if self.shards:
             samples = [part for sample in samples for part in self.shards.cut(sample)]
         elif hasattr(self.task, "graphed_steps"):
             pad, limit = self.task.target_dictionary.pad(), self.task.graphed_steps.max_tokens
@@ -124,6 +125,7 @@ class PluginTrainer(Trainer):
         return logged
 
     def begin_valid_epoch(self, epoch: int) -> None:
+        self.late_checks.check()
         super().begin_valid_epoch(epoch)
         if self.is_data_parallel_master and isinstance(self.task, PluginTranslationTask):
             self.task.log_samples(self.get_model(), self.cfg.dataset.valid_subset.split(",")[0])
@@ -134,9 +136,24 @@ class PluginTrainer(Trainer):
 
     def clip_grad_norm(self, clip_norm: float) -> Tensor:
         """With --cpu on a machine that has a GPU, fairseq moves the norm there, and then fails."""
+        if self._runs_ahead:
+            return self.late_checks.clip(self.optimizer, clip_norm)
         if self.cuda:
             return super().clip_grad_norm(clip_norm)
         return self.optimizer.clip_grad_norm(clip_norm, aggregate_norm_fn=Tensor.cpu)
+
+    def _reduce_and_log_stats(self, outputs: Any, sample_size: Any, grad_norm: Any = None) -> Any:
+        if grad_norm is None or not self._runs_ahead:
+            return super()._reduce_and_log_stats(outputs, sample_size, grad_norm)
+        with metrics.aggregate() as meters:
+            self.task.reduce_metrics(outputs, self.get_criterion())
+        return Logged(meters, sample_size)
+
+    @property
+    def _runs_ahead(self) -> bool:
+        """Several workers must wait anyway, to add up their tokens."""
+        is_alone = hasattr(self.task, "graphed_steps") and self.data_parallel_world_size == 1
+        return is_alone and isinstance(self.optimizer, FairseqRiemannianAdam)
 
     def get_train_iterator(self, *args: Any, **kwargs: Any) -> Any:
         with self._fitting(self.cfg.dataset.train_subset, "max_tokens", MAX_SKIPPED):
@@ -200,6 +217,7 @@ class PluginTrainer(Trainer):
         """fairseq does not flush, saves NaN weights, and garbles a full disk's error."""
         if not self.should_save_checkpoint_on_current_rank or "train_iterator" not in extra_state:
             return None  # the latter is fairseq's crash.pt, which nothing can load
+        self.late_checks.check()
         path = Path(filename).absolute()
         state = utils.move_to_cpu(self.state_dict())
         state["extra_state"].update(extra_state)
