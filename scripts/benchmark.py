@@ -6,17 +6,19 @@ from pathlib import Path
 
 NEEDS = {
     "training": ["data"],
+    "whole": ["data"],
     "ascent": ["data"],
     "gpu": ["data"],
-    "start": ["data"],
+    "start": ["data", "run", "baseline"],
     "decoding": ["data", "run", "euclidean_run"],
+    "generate": ["data", "run", "euclidean_run"],
     "definitions": ["data", "run"],
     "optimizer": [],
     "kg": ["graph"],
     "commands": ["data", "run"],
     "wmt14": ["text"],
 }
-MODULES = {"ascent": "training", "wmt14": "commands"}
+MODULES = {"whole": "training", "ascent": "training", "generate": "decoding", "wmt14": "commands"}
 
 
 def main():
@@ -31,6 +33,7 @@ def main():
     )
     parser.add_argument("--run", type=Path, help="a run of multi30k on that data")
     parser.add_argument("--euclidean-run", type=Path, help="a run of multi30k_euclidean")
+    parser.add_argument("--baseline", type=Path, help="a checkout to compare starts with")
     parser.add_argument("--graph", type=Path, help="a knowledge graph's folder or archive")
     parser.add_argument("--text", type=Path, help="PREFIX.en and PREFIX.de, to stand in for WMT'14")
     parser.add_argument("--pairs", type=int, default=4_500_000, help="how many pairs to make of it")

@@ -39,6 +39,19 @@ def add_gradients(gradients: dict[Tensor, Tensor]) -> None:
         parameter.grad = gradient
 
 
+def gather_gradients(parameters: Iterable[Tensor]) -> None:
+    """Into one block of memory. Where a pass left them, they cut up what the next would reuse."""
+    scattered = {
+        p: gradient
+        for p in parameters
+        if (gradient := p.grad) is not None and not gradient.is_sparse and gradient._base is None
+    }
+    if scattered:
+        block = torch.cat([gradient.flatten() for gradient in scattered.values()])
+        for p, part in zip(scattered, block.split([p.numel() for p in scattered]), strict=True):
+            p.grad = part.view_as(p).to(p.dtype)
+
+
 @contextlib.contextmanager
 def moving_weights() -> Iterator[None]:
     """In full precision, even inside autocast, whose copies of the weights are stale afterwards."""

@@ -2,10 +2,13 @@
 
 import importlib.util
 import os
+import re
+import subprocess
 import sys
 import tempfile
 
 from benchmarks.harness import KEEPING_MEMORY, Contender, race
+from benchmarks.training import PLUGIN
 from hyper_mt.data.folder import SUBWORDS, DataFolder
 from hyper_mt.data.subwords import load_sentencepiece
 from hyper_mt.data.text import read_lines
@@ -43,6 +46,23 @@ def time_decoding(args):
                 for peer, rate in zip(peers, others, strict=True)
             ]
             print(f"{name}: {ours:.0f} lines/s", *ratios, sep=", ", flush=True)
+
+
+def time_generate(args):
+    """`fairseq-generate` on each model, by its own clock, which leaves out loading."""
+
+    def rate(run, flags):
+        command = ["fairseq-generate", args.data, "--path", run / "checkpoint_last.pt", *flags]
+        command += "--cpu --gen-subset valid --quiet --required-batch-size-multiple 1".split()
+        log = subprocess.check_output(
+            command, stderr=subprocess.STDOUT, text=True, env={**os.environ, **KEEPING_MEMORY}
+        )
+        return float(re.search(r"([\d.]+) sentences/s", log)[1])
+
+    for size in "128", "16":
+        flags = ["--beam", "4", "--batch-size", size]
+        ours, theirs = rate(args.run, [*PLUGIN, *flags]), rate(args.euclidean_run, flags)
+        print(f"batches of {size}: {ours / theirs:.2f} ({ours:.0f} / {theirs:.0f} lines/s)")
 
 
 def build_translator(run, calls, beam):

@@ -1,53 +1,57 @@
-"""Seconds from the start of `hyper-mt train` to its first update, and to its first validation."""
+"""Seconds from a command's start to its first result, over those of another checkout.
+
+That one must be able to read `--data` and `--run`.
+"""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-from benchmarks.training import stock
+ROOT = Path(__file__).parents[2]
+FIRST_VALIDATION = "--update-freq 1 --max-update 1 --max-valid-steps 1 --num-workers 0".split()
 
 
 def time_start(args):
     with tempfile.TemporaryDirectory() as folder:
-        caches = {
-            "NUMBA_CACHE_DIR": f"{folder}/numba",
-            "TRITON_CACHE_DIR": f"{folder}/triton",
-        }
-        ours = ["hyper_mt", "train", "iwslt14", "--data", args.data, "--update-freq", "1"]
-        ours += ["--max-update", "1", "--max-valid-steps", "1", "--out"]
-        theirs = [
-            "fairseq_cli.train",
-            args.data,
-            *stock("iwslt14"),
-            "--max-tokens",
-            "10240",
-            "--save-dir",
-        ]
-        peer = seconds_until([*theirs, f"{folder}/stock"], caches, ["num_updates=1,"])[0]
-        for name in "cold", "warm":
-            update, validation = seconds_until(
-                [*ours, f"{folder}/{name}"], caches, ["num_updates=1,", "| valid |"]
-            )
-            print(
-                f"{name} cache: first update {update / peer:.1f} ({update:.1f} s / stock "
-                f"fairseq-train {peer:.1f} s), first validation {validation:.1f} s"
-            )
+        ours, theirs = (
+            starts(args, checkout.resolve(), Path(folder, name))
+            for name, checkout in (("ours", ROOT), ("theirs", args.baseline))
+        )
+    for name, seconds in ours.items():
+        print(f"{name}: {seconds / theirs[name]:.2f} ({seconds:.2f} s / {theirs[name]:.2f} s)")
 
 
-def seconds_until(command, environment, signs):
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, "-um", *command, "--log-interval", "1", "--num-workers", "0"],
-        env={**os.environ, **environment},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as process:
-        times = [
-            next(time.perf_counter() - start for line in process.stdout if sign in line)
-            for sign in signs
-        ]
-        process.kill()
+def starts(args, checkout, folder):
+    caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "TRITON_CACHE_DIR": f"{folder}/triton"}
+    environment = {**os.environ, **caches, "PYTHONPATH": str(checkout)}
+
+    def seconds(*arguments, until=None):
+        """To the line that holds `until`, or else to the command's end."""
+        start = time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, "-Pum", "hyper_mt", *arguments],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            found = [time.perf_counter() for line in process.stdout if until and until in line]
+        if process.returncode:
+            sys.exit(f"{arguments[0]} failed in {checkout}")
+        return (found[0] if until else time.perf_counter()) - start
+
+    times = {}
+    for cache in "cold", "warm":
+        training = "train", "iwslt14", "--data", args.data, "--out", folder / cache
+        name = f"to the end of the first validation, {cache} cache"
+        times[name] = seconds(*training, *FIRST_VALIDATION, until="| valid |")
+    (line := folder / "line").write_text("Ein Hund rennt.\n")
+    for name, until in ("to its line", "\n"), ("to its end", None):
+        times[f"translate, {name}"] = statistics.median(
+            seconds("translate", args.run, "--input", line, until=until) for _ in range(3)
+        )
     return times

@@ -5,6 +5,12 @@ Both go through fairseq's Trainer, on the same real batches. The stock side neve
 
 import importlib
 import itertools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 from benchmarks.harness import KEEPING_MEMORY, Contender, race
 from hyper_mt.data.folder import DataFolder
@@ -17,6 +23,8 @@ CPU_ROWS = [
     ("iwslt14", 2048, 4000),
     ("wmt14_d256", 2048, 4000),
 ]
+PLUGIN = ["--user-dir", "hyper_mt"]
+SPECIAL_WORDS = 4  # which fairseq adds to a dictionary file's
 SHAPE = ("embed-dim", "ffn-embed-dim", "attention-heads")
 SHARED = (
     "encoder-layers",
@@ -53,6 +61,16 @@ def time_training(args):
             f"memory {memory / stock_memory:.2f} ({memory:.2f} GB / {stock_memory:.2f} GB)",
             flush=True,
         )
+
+
+def time_whole(args):
+    """The first row again, through `fairseq-train`."""
+    recipe, tokens, vocabulary = CPU_ROWS[0]
+    flags = ["--cpu", "--max-tokens", str(tokens), "--required-batch-size-multiple", "1"]
+    size = args.data, vocabulary, 4 * args.updates
+    time = whole_command([*PLUGIN, *ours(recipe), *flags], *size)
+    stock_time = whole_command([*stock(recipe), *flags], *size, KEEPING_MEMORY)
+    print(f"fairseq-train, {recipe}: {time / stock_time:.2f} ({time:.3f} s / {stock_time:.3f} s)")
 
 
 def time_ascent(args):
@@ -141,3 +159,21 @@ def build_update(flags, vocabulary, updates):
             torch.cuda.synchronize()
 
     return update
+
+
+def whole_command(flags, data, vocabulary, updates, environment=None):
+    """Seconds an update over the second half of a run, with its reading and logging."""
+    run = f"--max-update {updates} --log-interval {updates // 2} --log-format json"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(data, folder, dirs_exist_ok=True)
+        for path in Path(folder).glob("dict.*.txt"):
+            words = path.read_bytes()
+            unused = range(vocabulary - SPECIAL_WORDS - words.count(b"\n"))
+            path.write_bytes(words + b"".join(b"unused%d 1\n" % number for number in unused))
+        places = [folder, "--save-dir", folder, "--no-save", "--disable-validation"]
+        command = ["fairseq-train", *places, *flags, *run.split()]
+        log = subprocess.check_output(
+            command, stderr=subprocess.STDOUT, text=True, env={**os.environ, **(environment or {})}
+        )
+    *_, last = (line for line in log.splitlines() if "train_inner" in line)
+    return 1 / float(json.loads(last[last.index("{") :])["ups"])

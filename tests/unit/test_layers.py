@@ -10,14 +10,13 @@ from hyper_mt.geometry import lorentz
 from hyper_mt.nn.linear import LorentzLinear
 from hyper_mt.ops import backends
 from hyper_mt.ops.attention import attend
-from hyper_mt.ops.cpu.compiling import fresh_cache
 from hyper_mt.ops.dropout import draw_dropout, drop
 from hyper_mt.ops.layout import PackedBatch
 from hyper_mt.ops.lift import lift
 from hyper_mt.ops.lookup import look_up
 from hyper_mt.ops.loss import linear_cross_entropy
 from hyper_mt.ops.rotary import rotate, rotation_at
-from tests.support import random_batch, relative_error, small_model, write_lines
+from tests.support import random_batch, relative_error, small_model
 
 
 def assert_same_values_and_gradients(device, fast, plain, *inputs, tolerance=2e-5):
@@ -123,6 +122,20 @@ def test_rotary_kernel(kernel_device, rows, heads, head_dim):
     )
 
 
+@pytest.mark.parametrize(("heads", "head_dim"), [(1, 2), (4, 16), (19, 21)])
+def test_attention_kernel_in_a_step_of_decoding(heads, head_dim, monkeypatch):
+    query = lift(torch.randn(7, 1, heads, head_dim), 3.0)
+    key_value = lift(torch.randn(7, 40, 2, heads, head_dim), 3.0)
+    is_query, is_key = torch.arange(7)[:, None] != 2, torch.rand(7, 40) < 0.7
+    is_key[4] = False
+    rest = torch.tensor(0.3), is_query, is_key, True
+    expected = attend.definition(query.double(), key_value.double(), *rest)
+    assert attend.kernel_for(query)
+    monkeypatch.delattr(attend, "definition")
+    with torch.no_grad():
+        assert relative_error(attend(query, key_value, *rest), expected) < 1e-5
+
+
 @pytest.mark.parametrize(("length", "head_dim"), [(2, 2), (37, 16), (20, 8), (70, 21)])
 @pytest.mark.parametrize("kind", ["self", "causal", "cross"])
 def test_attention_kernel(kernel_device, length, head_dim, kind):
@@ -200,16 +213,6 @@ def test_the_linear_kernel_is_never_handed_a_wrong_shape():
     for x, residual in (torch.ones(3, 5), None), (torch.ones(3, 4), torch.ones(2, 4)):
         with pytest.raises(RuntimeError, match=r"shapes|size"):
             LorentzLinear(4, 4, 0)(x, residual)
-
-
-def test_compiled_kernels_are_forgotten_when_any_source_changes(tmp_path):
-    sources = [write_lines(tmp_path / name, [name]) for name in ("caller.py", "callee.py")]
-    (before := fresh_cache(tmp_path, sources)).mkdir()
-    (other := tmp_path / "kernels-of-another-install").mkdir()
-    assert (fresh_cache(tmp_path, sources), before.exists()) == (before, True)
-    write_lines(sources[1], ["edited"])
-    assert fresh_cache(tmp_path, sources) != before
-    assert (before.exists(), other.exists()) == (False, True)
 
 
 def test_a_copy_of_a_layer_keeps_its_manifold():

@@ -1,5 +1,6 @@
 """Running a recorded list of operations. It knows no architecture: see `decoding/recording.py`."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,9 +67,15 @@ class Context(NamedTuple):
     chosen: Array  # room for the rows that one sentence's hypotheses attend to
 
 
-def spare_size(rows: int, length: int, width: int) -> int:
-    """Enough for any instruction, by the most rows, the longest sentence and the widest value."""
-    return rows * width + max(length + LANES, width) * (3 * (length + LANES) + width)
+def spare_size(rows: int, points: int, length: int, width: int) -> int:
+    """Enough for any instruction.
+
+    Args:
+        rows: the most that are computed at once, or that one sentence's hypotheses attend to.
+        points, width: the most in one row.
+        length: of the longest source.
+    """
+    return rows * (2 * points + LANES) + math.prod(scratch_shape(length, length, width))
 
 
 @viewing

@@ -25,7 +25,8 @@ class Program(NamedTuple):
     target: Array  # and those that run at each step
     constants: Array
     columns: tuple[int, int]  # the memory that a row of each side takes
-    widest: int  # of the values
+    points: int  # the most in a row of any value
+    width: int  # of the widest value
     history_width: int
     results: Array  # (models,): each one's x
     # The logits are x·output + output_bias, in blocks of words that are each contiguous.
@@ -79,13 +80,13 @@ def search(model: Program, sources: Sequence[Sequence[int]], task: Task) -> Foun
     """Sentences go in step only to share each reading of the weights: none affects another."""
     count, lengths = len(sources), [*map(len, sources)]
     rows, tokens, steps = count * task.beam, sum(lengths), int(task.limits.max()) + 1
-    longest, words = max(*lengths, steps), model.output_bias[0].size
+    seen, words = task.beam * max(*lengths, steps), model.output_bias[0].size
     # Rows of logits lie an odd number of cache lines apart, as those of `matrix.scratch` do.
     source_values, values, history, spare, logits, others, lanes = _aligned(
         (tokens * model.columns[0],),
         (rows * model.columns[1],),
         (steps, rows, model.history_width),
-        (spare_size(max(rows, tokens, task.beam * longest), max(lengths), model.widest),),
+        (spare_size(max(rows, tokens, seen), model.points, max(lengths), model.width),),
         (max(rows, len(task.forced)), words + LANES),
         (rows * (len(model.results) > 1), words + LANES),
         (1, WIDE),
@@ -97,7 +98,7 @@ def search(model: Program, sources: Sequence[Sequence[int]], task: Task) -> Foun
         np.empty((0, 0), np.int64),
         source_values,
     )
-    chosen = np.empty(task.beam * longest, np.int64)
+    chosen = np.empty(seen, np.int64)
     beams = _Beams(
         np.zeros((2, count + 1), np.int64),
         np.zeros((2, rows), np.float32),

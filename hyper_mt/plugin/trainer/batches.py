@@ -15,7 +15,7 @@ Sample = dict[str, Any]
 Grids = tuple[tuple[int, int] | None, ...]
 
 # A CPU is no faster on more tokens at once, and their activations are most of its memory.
-CPU_TOKENS = 5120
+CPU_TOKENS = 3584
 _PLAIN_KEYS = {"id", "nsentences", "ntokens", "net_input", "target"}
 
 

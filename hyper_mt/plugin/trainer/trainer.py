@@ -20,6 +20,7 @@ from torch import Tensor
 from hyper_mt.errors import UserError
 from hyper_mt.ops.cuda import capture
 from hyper_mt.ops.dispatch import KERNELS_ON
+from hyper_mt.optim.gradients import gather_gradients
 from hyper_mt.plugin.abilities import examine
 from hyper_mt.plugin.adapter import HyperModel
 from hyper_mt.plugin.optimizer import FairseqRiemannianAdam, FairseqRiemannianSAM
@@ -123,6 +124,12 @@ class PluginTrainer(Trainer):
             logged = super().train_step(samples, raise_oom=True)
         ON_UPDATE.get()(self.get_num_updates())
         return logged
+
+    def _prepare_sample(self, *args: Any, **kwargs: Any) -> Any:
+        """It comes before each of an update's batches."""
+        if not self.cuda and isinstance(self.get_model(), HyperModel) and self._optimizer:
+            gather_gradients(self.optimizer.params)
+        return super()._prepare_sample(*args, **kwargs)
 
     def begin_valid_epoch(self, epoch: int) -> None:
         self.late_checks.check()
