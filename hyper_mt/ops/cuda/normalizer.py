@@ -5,17 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hyper_mt.ops.cuda import tiles
-from hyper_mt.ops.cuda.tiles import (
-    Number,
-    Pointer,
-    block,
-    dot,
-    load,
-    softmax_step,
-    store,
-    tile_width,
-)
+from hyper_mt.ops.cuda.halves import dot_halves, in_halves, load_halves, weighted_sum
+from hyper_mt.ops.cuda.tiles import Number, Pointer, block, softmax_step, store, tile_width
 
 WORD_PROGRAMS = 512
 
@@ -32,10 +23,10 @@ def log_normalizer(
 ) -> tuple[Tensor, ...]:
     """The sum over the rows that are `counted`, and its gradients with respect to the three."""
     tile = tile_for(torch.cuda.get_device_capability(x.device) if x.is_cuda else (8, 0))
-    inputs = [tensor.contiguous() for tensor in (x, weight, bias, counted)]
+    inputs = in_halves(x), in_halves(weight), bias.contiguous(), counted.contiguous()
     rows, (words, dim) = len(x), weight.shape
-    settings = rows, words, dim, tile_width(dim), tiles.EXACT
-    normalizers, d_x = x.new_empty(rows), torch.empty_like(inputs[0])
+    settings = rows, words, dim, tile_width(dim)
+    normalizers, d_x = x.new_empty(rows), x.new_empty(x.shape)
     _over_words[(triton.cdiv(rows, tile["height"]),)](*inputs, normalizers, d_x, *settings, **tile)
     total = (normalizers * counted).sum()
     if not with_gradients:
@@ -49,8 +40,8 @@ def log_normalizer(
 
 @triton.jit(do_not_specialize=["count"])
 def _over_words(
-    x: Pointer,
-    weight: Pointer,
+    x: tl.tuple,
+    weight: tl.tuple,
     bias: Pointer,
     counted: Pointer,
     normalizers: Pointer,
@@ -59,21 +50,20 @@ def _over_words(
     vocabulary: Number,
     dim: tl.constexpr,
     width: tl.constexpr,
-    precision: tl.constexpr,
     height: tl.constexpr,
     step: tl.constexpr,
 ) -> None:
     rows, columns = block(tl.program_id(0), height), tl.arange(0, width)
-    points = load(x, dim, rows, columns, count, dim)
+    points = load_halves(x, rows, columns, count, dim)
     top, total = tl.full((height,), -1e30, tl.float32), tl.zeros((height,), tl.float32)
     mean = tl.zeros((height, width), tl.float32)
     for index in range(tl.cdiv(vocabulary, step)):
         words = block(index, step)
-        table = load(weight, dim, words, columns, vocabulary, dim)
+        table = load_halves(weight, words, columns, vocabulary, dim)
         offset = tl.load(bias + words, words < vocabulary, -float("inf"))[None, :]
-        logits = dot(points, table.T, precision) + offset
+        logits = dot_halves(points, table) + offset
         weights, shrink, top, total = softmax_step(logits, top, total)
-        mean = mean * shrink + dot(weights, table, precision)
+        mean = mean * shrink + weighted_sum(weights, table)
     tl.store(normalizers + rows, top + tl.log(total), rows < count)
     factor = tl.load(counted + rows, rows < count, 0.0) / total
     store(d_x, dim, rows, columns, count, dim, mean * factor[:, None])
@@ -81,8 +71,8 @@ def _over_words(
 
 @triton.jit(do_not_specialize=["count"])
 def _over_rows(
-    x: Pointer,
-    weight: Pointer,
+    x: tl.tuple,
+    weight: tl.tuple,
     bias: Pointer,
     counted: Pointer,
     normalizers: Pointer,
@@ -92,21 +82,20 @@ def _over_rows(
     vocabulary: Number,
     dim: tl.constexpr,
     width: tl.constexpr,
-    precision: tl.constexpr,
     height: tl.constexpr,
     step: tl.constexpr,
 ) -> None:
     words, columns, share = block(tl.program_id(0), height), tl.arange(0, width), tl.program_id(1)
-    table = load(weight, dim, words, columns, vocabulary, dim)
+    table = load_halves(weight, words, columns, vocabulary, dim)
     offset = tl.load(bias + words, words < vocabulary, -float("inf"))[:, None]
     d_table, d_offset = tl.zeros((height, width), tl.float32), tl.zeros((height,), tl.float32)
     for index in range(share, tl.cdiv(count, step), tl.num_programs(1)):
         rows = block(index, step)
-        points = load(x, dim, rows, columns, count, dim)
+        points = load_halves(x, rows, columns, count, dim)
         normalizer = tl.load(normalizers + rows, rows < count, float("inf"))[None, :]
-        weights = tl.exp(dot(table, points.T, precision) + offset - normalizer)
+        weights = tl.exp(dot_halves(table, points) + offset - normalizer)
         weights *= tl.load(counted + rows, rows < count, 0.0)[None, :]
-        d_table += dot(weights, points, precision)
+        d_table += weighted_sum(weights, points)
         d_offset += tl.sum(weights, 1)
     store(d_weight + share * vocabulary * dim, dim, words, columns, vocabulary, dim, d_table)
     tl.store(d_bias + share * vocabulary + words, d_offset, words < vocabulary)
