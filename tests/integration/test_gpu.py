@@ -232,3 +232,12 @@ def test_ranks_on_gpus_make_the_updates_of_one(data, tmp_path, device, mode):
     flags += "--update-freq", 2, "--distributed-world-size", 2, "--distributed-backend", backend
     torchrun(2, *training(data, tmp_path / "two", *flags, device=device))
     assert largest_difference(weights(tmp_path / "one"), weights(tmp_path / "two")) < 1e-5
+
+
+@on_a_gpu
+def test_one_rank_under_nccl_makes_the_updates_of_a_plain_run(data, tmp_path, device):
+    flags = "--max-update", 4
+    cli(*training(data, tmp_path / "plain", *flags, device=device))
+    flags += "--distributed-backend", "nccl"
+    torchrun(1, *training(data, tmp_path / "launched", *flags, device=device))
+    assert largest_difference(weights(tmp_path / "plain"), weights(tmp_path / "launched")) == 0
