@@ -10,7 +10,8 @@ from numba.extending import intrinsic
 from hyper_mt.ops.constants import HASH_MIXER
 from hyper_mt.ops.cpu.simd import INT, LANES, Matrix, call, lanewise, repeat, shuffle
 
-HAS_BF16 = "+avx512bf16" in cpu_target.target_context.codegen().magic_tuple()[2]
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+HAS_AVX512, HAS_BF16 = "+avx512f" in _FEATURES, "+avx512bf16" in _FEATURES
 
 
 class _BFloat(ir.Type):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hyper_mt.ops.cpu.lanes import HAS_BF16, add_paired_products, paired, transpose_block
+from hyper_mt.ops.cpu.lanes import HAS_AVX512, HAS_BF16, add_paired_products, paired, transpose_block
 from hyper_mt.ops.cpu.simd import (
     LANES,
     WIDE,
@@ -85,7 +85,8 @@ def _product(lanes: int, is_paired: bool = False) -> Product:
 
 _MATRICES = "void(float32[:, :], float32[:, :], float32[:, :], boolean)"
 multiply_narrow = kernel(_product(LANES), _MATRICES)
-multiply = kernel(_product(WIDE), _MATRICES)
+# Four wide rows of sums fit no other processor's registers, and take five times as long in memory.
+multiply = kernel(_product(WIDE), _MATRICES) if HAS_AVX512 else multiply_narrow
 _multiply_pairs = kernel(_product(WIDE, is_paired=True))
 
 
