@@ -3,8 +3,9 @@
 import logging
 
 # Importing fairseq turns on debug logging in a program that has no handler. Where that has
-# happened already, Numba would log megabytes for each kernel that it compiles.
-logging.getLogger("numba").setLevel(logging.INFO)
+# happened already, these would log megabytes for each kernel that is compiled.
+for _library in "numba", "filelock":
+    logging.getLogger(_library).setLevel(logging.INFO)
 logging.root.addHandler(_placeholder := logging.NullHandler())
 try:
     from hyper_mt.plugin import criterion, language_model, model, optimizer, patches, schedule

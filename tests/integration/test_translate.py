@@ -191,6 +191,7 @@ def test_using_fairseq_leaves_the_programs_logging_alone(data, tmp_path, use):
     assert run(sys.executable, "-c", program, tmp_path).stdout == "30 []\n"
 
 
-def test_numba_is_quiet_under_fairseqs_own_debug_logging():
-    program = "import fairseq, hyper_mt, numba; numba.njit(lambda: 1)()"
-    assert "numba" not in run(sys.executable, "-c", program).stderr
+def test_compiling_is_quiet_under_fairseqs_own_debug_logging():
+    program = "import fairseq, hyper_mt.ops.cpu.matrix, numba; numba.njit(lambda: 1)()"
+    log = run(sys.executable, "-c", program).stderr
+    assert "numba" not in log and "filelock" not in log

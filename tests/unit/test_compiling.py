@@ -1,6 +1,9 @@
-"""Numba's cache, and compiling on a second core."""
+"""Numba's cache, compiling on a second core, and compiling for other processors."""
 
+import platform
+import re
 import subprocess
+import sys
 import threading
 from unittest import mock
 
@@ -10,7 +13,7 @@ import pytest
 from hyper_mt.decoding import compile_ahead as ahead
 from hyper_mt.ops.cpu import compiling
 from hyper_mt.ops.cpu.compiling import fresh_cache
-from tests.support import write_lines
+from tests.support import run, write_lines
 
 
 def test_compiled_kernels_are_forgotten_when_any_source_changes(tmp_path):
@@ -65,3 +68,13 @@ def test_the_helper_finishes_from_any_folder(tmp_path, monkeypatch):
         ahead.compile_ahead.__wrapped__()
     subprocess.run(*start.call_args.args, env=start.call_args.kwargs["env"], check=True)
     assert (compiling.cache() / ahead.DONE).exists()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
+def test_a_product_keeps_its_sums_in_the_registers_of_avx2(tmp_path):
+    haswell = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    program = "from hyper_mt.ops.cpu.matrix import multiply; print(*multiply.inspect_asm().values())"
+    code = run(sys.executable, "-c", program, env={**haswell, "NUMBA_CACHE_DIR": str(tmp_path)})
+    loops = [block for block in re.split(r"^\.LBB", code.stdout, flags=re.M) if "vfmadd" in block]
+    assert loops
+    assert not re.search(r"%ymm\d+, -?\d*\(%r[sb]p\)", "".join(loops))
