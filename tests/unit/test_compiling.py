@@ -73,7 +73,9 @@ def test_the_helper_finishes_from_any_folder(tmp_path, monkeypatch):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
 def test_a_product_keeps_its_sums_in_the_registers_of_avx2(tmp_path):
     haswell = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    program = "from hyper_mt.ops.cpu.matrix import multiply; print(*multiply.inspect_asm().values())"
+    program = (
+        "from hyper_mt.ops.cpu.matrix import multiply; print(*multiply.inspect_asm().values())"
+    )
     code = run(sys.executable, "-c", program, env={**haswell, "NUMBA_CACHE_DIR": str(tmp_path)})
     loops = [block for block in re.split(r"^\.LBB", code.stdout, flags=re.M) if "vfmadd" in block]
     assert loops

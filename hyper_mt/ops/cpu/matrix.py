@@ -8,7 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hyper_mt.ops.cpu.lanes import HAS_AVX512, HAS_BF16, add_paired_products, paired, transpose_block
+from hyper_mt.ops.cpu.lanes import (
+    HAS_AVX512,
+    HAS_BF16,
+    add_paired_products,
+    paired,
+    transpose_block,
+)
 from hyper_mt.ops.cpu.simd import (
     LANES,
     WIDE,
