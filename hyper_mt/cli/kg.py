@@ -97,7 +97,7 @@ def _train(args: argparse.Namespace, device: str) -> None:
         f"{len(graph.entities):,} entities, {len(graph.relations):,} relations; {sizes} triples",
         flush=True,
     )
-    reuse_freed_memory()
+    reuse_freed_memory(of_any_size=True)
     best = train(graph, settings, args.out, device)
     print(f"best model: epoch {best['epoch']}, validation MRR {best['mrr']:.4f}")
 

@@ -54,7 +54,7 @@ def build_steps(path, growth, optimizer, steps, plain):
             adam, trainer.optimizer.rho, max_grad_norm=trainer.settings.clip_norm
         )
     else:
-        reuse_freed_memory()
+        reuse_freed_memory(of_any_size=True)
     all_batches = trainer.batches
     trainer.batches = lambda epoch: itertools.islice(all_batches(epoch), steps)
     return trainer.run_epoch
