@@ -89,7 +89,9 @@ def _train(args: argparse.Namespace, device: str) -> None:
         f.name: getattr(args, f.name) for f in dataclasses.fields(GraphSettings) if f.name in args
     }
     begun = GraphRun.open(args.out) if GraphRun.is_at(args.out) else None
-    overrides = {**begun.later_settings(), **overrides} if begun else overrides
+    if begun and begun.predates(GraphSettings.from_recipe(args.recipe)):
+        print(f"{args.out} is older than this recipe, and keeps its own settings")
+        overrides = {**begun.all_settings(), **overrides}
     settings = GraphSettings.from_recipe(args.recipe, **overrides)
     graph = _graph(args, settings, begun)
     sizes = ", ".join(f"{len(facts):,} {split}" for split, facts in graph.splits.items())

@@ -36,7 +36,7 @@ class GraphModel(nn.Module):
         )
         self.head_bias = nn.Parameter(torch.zeros(entities))
         self.tail_bias = nn.Parameter(torch.zeros(entities))
-        self.matrices = nn.Parameter(nn.init.kaiming_uniform_(torch.empty(2 * relations, dim, dim)))
+        self.matrices = nn.Parameter(_first_matrices(2 * relations, settings))
         self.shifts = nn.Parameter(torch.zeros(2 * relations, dim))
         self.self_scores = nn.Parameter(torch.zeros(2 * relations)) if settings.self_score else None
         recheck_kernels()
@@ -84,3 +84,9 @@ class GraphModel(nn.Module):
         is_true = torch.zeros_like(scores)
         is_true[:, 0] = 1
         return functional.binary_cross_entropy_with_logits(scores, is_true)
+
+
+def _first_matrices(count: int, settings: GraphSettings) -> Tensor:
+    if settings.identity_start:
+        return with_time(torch.ones(count, settings.dim), 0.0).diag_embed()
+    return nn.init.kaiming_uniform_(torch.empty(count, settings.dim, settings.dim))

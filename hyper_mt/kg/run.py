@@ -47,7 +47,7 @@ class GraphRun(Described):
             )
         # A resumed run may change what says only when to stop.
         free = {"benchmark", "patience"} | (set() if settings.lr_decay else {"epochs"})
-        for name, value in {**begun.later_settings(), **begun.settings}.items():
+        for name, value in begun.all_settings().items():
             if name not in free and run.settings.get(name) != value:
                 raise UserError(
                     f"{path} was begun with {flag_of(name)} {value}: repeat that, "
@@ -57,10 +57,14 @@ class GraphRun(Described):
             run, settings={name: run.settings[name] for name in begun.settings}
         )
 
-    def later_settings(self) -> dict[str, Any]:
-        """Those that are newer than the run. It had their defaults, whatever its recipe says."""
-        defaults = dataclasses.asdict(GraphSettings())
-        return {name: value for name, value in defaults.items() if name not in self.settings}
+    def all_settings(self) -> dict[str, Any]:
+        """Of the settings that are newer than the run, it had the defaults."""
+        return {**dataclasses.asdict(GraphSettings()), **self.settings}
+
+    def predates(self, recipe: GraphSettings) -> bool:
+        """Whether the recipe uses such a setting, and so has changed since the run began."""
+        own, wanted = self.all_settings(), dataclasses.asdict(recipe)
+        return any(own[name] != wanted[name] for name in wanted.keys() - self.settings.keys())
 
     def graph(self) -> Graph:
         return Graph(**load_data(self.path / GRAPH, "splits"))

@@ -10,7 +10,7 @@ from hyper_mt.support.settings import setting
 from hyper_mt.transformer.config import check_curvature
 
 CHOICES = {"optimizer": ("rsam", "riemannian_adam"), "loss": ("bce", "softmax")}
-_MAY_BE_ZERO = ("margin", "rho", "rsam_shard_tokens", "clip_norm", "seed")
+_MAY_BE_ZERO = ("margin", "rho", "rsam_shard_tokens", "bias_decay", "clip_norm", "seed")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class GraphSettings:
     max_scale: float = setting(3.5, "the scale of `lift`")
     curvature: float = setting(-1.0, "0 or less; 0 is flat")
     self_score: bool = setting(False, "learn, for each relation, how likely a head is its own tail")
+    identity_start: bool = setting(False, "each relation starts by keeping a head's direction")
     margin: float = setting(8.0, "added to every score")
     loss: str = setting("bce", "bce (the paper's), or softmax over the true and the false tails")
     negatives: int = setting(50, "false tails drawn for each fact")
@@ -35,6 +36,7 @@ class GraphSettings:
     lr: float = setting(0.005, "learning rate")
     lr_decay: bool = setting(False, "lower the rate linearly, to reach 0 after the last epoch")
     point_lr_scale: float = setting(1.0, "multiplies the entities' learning rate; 1 is the paper's")
+    bias_decay: float = setting(0.0, "weight decay of the entities' biases, as in AdamW")
     clip_norm: float = setting(0.5, "bound on the gradient's norm; 0 for none")
     batch_size: int = setting(1000, "facts a step, counting inverses")
     epochs: int = setting(1000, "the most epochs")

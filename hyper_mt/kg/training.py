@@ -3,6 +3,7 @@
 import copy
 import functools
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,9 +38,7 @@ class GraphTrainer:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self.model = GraphModel(len(graph.entities), len(graph.relations), settings).to(device)
-        adam = RiemannianAdam(
-            self.model.parameters(), settings.lr, point_lr_scale=settings.point_lr_scale
-        )
+        adam = RiemannianAdam(self._groups(), settings.lr, point_lr_scale=settings.point_lr_scale)
         rho = settings.rho if settings.optimizer == "rsam" else 0.0
         self.optimizer = RiemannianSAM(
             adam,
@@ -70,10 +69,18 @@ class GraphTrainer:
         """Epochs count from 1. Returns the mean loss."""
         if self.settings.lr_decay:
             remaining = 1 - (epoch - 1) / self.settings.epochs
-            self.optimizer.param_groups[0]["lr"] = self.settings.lr * remaining
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.settings.lr * remaining
         with capture.enabled():
             losses = [self._step(batch) for batch in self.batches(epoch)]
         return torch.stack(losses).mean().item()
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """The parameters, by their weight decay."""
+        groups = defaultdict(list)
+        for name, parameter in self.model.named_parameters():
+            groups[self.settings.bias_decay if name.endswith("_bias") else 0.0].append(parameter)
+        return [{"params": part, "weight_decay": decay} for decay, part in groups.items()]
 
     def _step(self, batch: tuple[Tensor, ...]) -> Tensor:
         size = self.settings.rsam_shard_tokens if self.optimizer.rho else 0

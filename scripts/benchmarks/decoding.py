@@ -60,8 +60,9 @@ def time_generate(args):
         return float(re.search(r"([\d.]+) sentences/s", log)[1])
 
     for size in "128", "16":
-        flags = ["--beam", "4", "--batch-size", size]
-        ours, theirs = rate(args.run, [*PLUGIN, *flags]), rate(args.euclidean_run, flags)
+        # Without the plugin, fairseq opens no checkpoint under today's torch.
+        flags = [*PLUGIN, "--beam", "4", "--batch-size", size]
+        ours, theirs = rate(args.run, flags), rate(args.euclidean_run, flags)
         print(f"batches of {size}: {ours / theirs:.2f} ({ours:.0f} / {theirs:.0f} lines/s)")
 
 

@@ -187,10 +187,30 @@ def test_runs_are_queried_exported_and_compared(tmp_path):
     assert next(csv.DictReader(cli(*report, "--format", "csv").splitlines()))["runs"] == "'=run*"
 
 
+def test_after_an_identity_start_every_relation_keeps_a_heads_direction():
+    model = GraphModel(9, 2, GraphSettings(dim=6, identity_start=True))
+    queries = model.queries(torch.arange(4), torch.arange(4))
+    cosines = torch.cosine_similarity(queries[:, 1:], model.points[:4, 1:])
+    torch.testing.assert_close(cosines, torch.ones(4))
+
+
+def test_bias_decay_shrinks_the_biases_alone_at_the_decayed_rate(tmp_path):
+    graph, states = Graph.read(save(tmp_path / "graph")), []
+    for decay in 0.0, 2.0:
+        settings = GraphSettings(bias_decay=decay, lr=0.1, lr_decay=True, epochs=2, batch_size=9999)
+        trainer = GraphTrainer(graph, settings)
+        for bias in trainer.model.head_bias, trainer.model.tail_bias:
+            bias.data.fill_(1)
+        trainer.run_epoch(2)
+        states.append(trainer.model.state_dict())
+    for name, plain in states[0].items():
+        torch.testing.assert_close(states[1][name], plain - 0.1 * ("bias" in name))
+
+
 def test_a_run_older_than_a_setting_resumes_with_a_recipe_that_now_has_it(tmp_path):
     command = "kg", "train", "wn18rr_best", "--cpu", "--data", save(tmp_path / "graph")
     command += "--out", tmp_path / "run", "--no-lr-decay", "--epochs"
-    cli(*command, 1, "--no-self-score")
+    cli(*command, 1, "--no-self-score", "--max-norm", 0.7)
     manifest = json.loads((tmp_path / "run" / "kg.json").read_text())
     del manifest["settings"]["self_score"]
     (tmp_path / "run" / "kg.json").write_text(json.dumps(manifest))
