@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hyper_mt.optim.muon import muon_groups
     from hyper_mt.optim.sam import RiemannianSAM
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "LinkPredictor",
     "Lorentz",
