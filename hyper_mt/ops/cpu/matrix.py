@@ -91,7 +91,7 @@ def _product(lanes: int, is_paired: bool = False) -> Product:
 
 _MATRICES = "void(float32[:, :], float32[:, :], float32[:, :], boolean)"
 multiply_narrow = kernel(_product(LANES), _MATRICES)
-# Four wide rows of sums fit no other processor's registers, and take five times as long in memory.
+# Four wide rows of sums fit no other processor's registers, and would spill to memory.
 multiply = kernel(_product(WIDE), _MATRICES) if HAS_AVX512 else multiply_narrow
 _multiply_pairs = kernel(_product(WIDE, is_paired=True))
 
