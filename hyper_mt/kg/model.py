@@ -54,7 +54,7 @@ class GraphModel(nn.Module):
     def queries(self, heads: Tensor, relations: Tensor) -> Tensor:
         """2·flip_time(h′), whose dot product with e_t is 2⟨h′, e_t⟩."""
         if heads.is_cpu:
-            # The heads' few rows are added straight to the dense gradient from the tails.
+            # The heads' few rows need no table of zeros on their way into the tails' gradient.
             points = functional.embedding(heads, self.points, sparse=True)
         else:
             points = look_up(self.points, heads)

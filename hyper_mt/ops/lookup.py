@@ -56,7 +56,7 @@ class _InFixedOrder(torch.autograd.Function):
 
 
 class _OfStack(torch.autograd.Function):
-    """Its gradient is sparse, and so costs nothing to add to the output layer's."""
+    """Its gradient is sparse, and so is cheap to add to the output layer's."""
 
     @staticmethod
     def forward(ctx: Any, stack: Tensor, index: Tensor) -> Tensor:

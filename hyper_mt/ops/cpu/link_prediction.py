@@ -3,7 +3,7 @@
 import numpy as np
 
 from hyper_mt.ops.cpu.compiling import compiled
-from hyper_mt.ops.cpu.simd import LANES, Array, full, load, store, total
+from hyper_mt.ops.cpu.simd import LANES, Array, full, inline, load, prefetch, store, total
 
 
 @compiled
@@ -31,6 +31,12 @@ def skip_answers(draws: Array, spans: Array, answers: Array, entities: int, out:
             nth[j] += below[j]
 
 
+@inline
+def _prefetch_rows(table: Array, candidates: Array, i: int, j: int, k: int) -> None:
+    """For the next query. Its candidates lie anywhere, which no processor can foresee."""
+    prefetch(table, candidates[min(i + 1, len(candidates) - 1), j], k)
+
+
 @compiled
 def score_candidates(
     queries: Array, table: Array, bias: Array, candidates: Array, out: Array
@@ -40,6 +46,7 @@ def score_candidates(
         for j in range(candidates.shape[1]):
             c, sums = candidates[i, j], full(0.0, LANES)
             for k in range(0, table.shape[1], LANES):
+                _prefetch_rows(table, candidates, i, j, k)
                 sums += load(queries, i, k, LANES) * load(table, c, k, LANES)
             out[i, j] = total(sums) + bias[c]
 
@@ -60,6 +67,8 @@ def score_candidates_backward(
             query, sums = load(queries, i, k, LANES), full(0.0, LANES)
             for j in range(candidates.shape[1]):
                 c = candidates[i, j]
+                _prefetch_rows(table, candidates, i, j, k)
+                _prefetch_rows(d_table, candidates, i, j, k)
                 sums += load(table, c, k, LANES) * d_out[i, j]
                 store(d_table, c, k, load(d_table, c, k, LANES) + query * d_out[i, j])
             store(d_queries, i, k, sums)
