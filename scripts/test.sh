@@ -6,6 +6,8 @@ install_hyper_mt "[test]"
 cd "$ROOT"
 ruff check .
 ruff format --check .
-mypy
+# Meanwhile, the tests wait for one core to compile the kernels.
+mypy &
 # Two test processes share the cores, so idle threads must not spin.
-OMP_WAIT_POLICY=passive pytest --numprocesses 2 "$@"
+OMP_WAIT_POLICY=passive pytest --numprocesses 2 --dist worksteal "$@"
+wait $!

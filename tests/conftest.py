@@ -11,10 +11,11 @@ import torch
 from hyper_mt.data.synthetic import generate
 from hyper_mt.ops.dispatch import recheck_kernels
 from tests import toy
+from tests.interpreter import use_interpreter
 from tests.support import cli, write_lines
 
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
+    use_interpreter()
 
 
 @pytest.fixture(autouse=True)

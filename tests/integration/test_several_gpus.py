@@ -11,6 +11,7 @@ from hyper_mt.errors import UserError
 from hyper_mt.plugin.trainer import launch
 from tests.support import (
     NO_DROPOUT,
+    ROOT,
     SMOOTH,
     cli,
     largest_difference,
@@ -25,8 +26,9 @@ from tests.support import (
 
 # A weight is "on the GPU" once `Module.to` has moved it. Triton's interpreter runs the kernels.
 IMITATION = """
-import os, sys, torch
-os.environ["TRITON_INTERPRET"] = "1"
+import sys, torch
+from tests.interpreter import use_interpreter
+use_interpreter()
 from hyper_mt.cli import main
 from hyper_mt.ops import backends
 
@@ -48,9 +50,8 @@ def test_two_ranks_take_the_graphed_path_and_make_one_ranks_update(data, tmp_pat
     flags = *SMOOTH, *NO_DROPOUT, "--batch-size", 2, "--max-update", 1
     cli(*training(data, tmp_path / "one", *flags, "--update-freq", 2))
     program = write_lines(tmp_path / "imitation.py", [IMITATION])
-    printed = run(
-        sys.executable, program, *training(data, tmp_path / "two", *flags, "--workers", 2)
-    ).stdout
+    on_two = training(data, tmp_path / "two", *flags, "--workers", 2)
+    printed = run(sys.executable, program, *on_two, env={"PYTHONPATH": str(ROOT)}).stdout
     assert "CUDA graphs, the fastest" in printed.splitlines()[1]
     assert largest_difference(weights(tmp_path / "one"), weights(tmp_path / "two")) < 1e-5
 
