@@ -158,6 +158,13 @@ def test_the_rate_decays_to_the_last_epoch(trained, tmp_path):
     assert state["optimizer"]["param_groups"][0]["lr"] == 0.025
 
 
+def test_the_command_keeps_freed_tables_for_reuse(trained, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("hyper_mt.support.memory.reuse_freed_memory", lambda **k: calls.append(k))
+    train(trained[0] / "data", tmp_path, "--epochs", 1)
+    assert calls == [{"of_any_size": True}]
+
+
 def test_it_stops_early_and_keeps_the_best_model(trained, tmp_path):
     state = train(
         trained[0] / "data", tmp_path, "--epochs", 500, "--validate-every", 2, "--patience", 3

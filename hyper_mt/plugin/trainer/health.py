@@ -33,7 +33,8 @@ def diagnose(trainer: Any, place: dict[str, Any]) -> str | None:
         return None
     warning = (
         f"after {updates:,} updates the model ignores its source: it has collapsed, or has not "
-        "learned yet. Lower --lr or --rho, raise --warmup-updates, or raise --max-update"
+        "learned yet. Lower --lr or --rho, raise --warmup-updates or --max-update, or try "
+        "--matrix-optimizer muon"
     )
     logger.warning(warning)
     return warning
