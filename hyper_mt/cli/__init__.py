@@ -27,8 +27,8 @@ from hyper_mt.cli import (
     train,
     translate,
 )
+from hyper_mt.cli.startup import import_libraries, share_cores
 from hyper_mt.errors import UserError
-from hyper_mt.support.memory import lasting
 from hyper_mt.support.progress import discard_stdout
 
 COMMANDS = (
@@ -86,11 +86,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> None:
-    if "kernels" not in args:  # the command needs no torch
+    share_cores()
+    if "kernels" not in args:  # it loads no model of a user's
         args.command(args)
         return
-    with lasting():
-        from hyper_mt.ops.dispatch import KERNELS_ON, use_kernels
+    import_libraries()
+    from hyper_mt.ops.dispatch import KERNELS_ON, use_kernels
 
     with use_kernels(args.kernels == "auto" if args.kernels else KERNELS_ON.get()):
         for path in getattr(args, "user_dir", []):

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hyper_mt.data.dictionary import EOS, PAD
-from hyper_mt.decoding.fast_search import fast_search
+from hyper_mt.decoding.fast_search import BeamSearch, fast_search
 from hyper_mt.decoding.search import Decoding, Hypothesis, Search, best_combinations
 from hyper_mt.decoding.trained import Trained
 from hyper_mt.errors import UserError
@@ -68,6 +68,8 @@ class Ensemble:
     @torch.no_grad()
     def logprobs(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[float]:
         """Of each target after its source, in nats. Both end with EOS."""
+        if fast := self._fast_search_for(len(pairs)):
+            return fast.logprobs([pair[0] for pair in pairs], [pair[1] for pair in pairs])
         found = [0.0] * len(pairs)
         for batch in self._batches(pairs):
             source, target = (_padded([pairs[n][side] for n in batch]) for side in (0, 1))
@@ -90,8 +92,10 @@ class Ensemble:
         return self._device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def search_for(self, lines: int) -> Search:
-        fast = KERNELS_ON.get() and not self._prefers_gpu(lines) and self._fast_search
-        return fast or self._general_search
+        return self._fast_search_for(lines) or self._general_search
+
+    def _fast_search_for(self, lines: int) -> BeamSearch | None:
+        return self._fast_search if KERNELS_ON.get() and not self._prefers_gpu(lines) else None
 
     def _prefers_gpu(self, lines: int) -> bool:
         if self._device is not None:
@@ -121,7 +125,7 @@ class Ensemble:
         ]
 
     @functools.cached_property
-    def _fast_search(self) -> Search | None:
+    def _fast_search(self) -> BeamSearch | None:
         if not all(member.network for member in self.members):
             return None
         models = [member.model for member in self.members]

@@ -2,13 +2,15 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from hyper_mt.data.dictionary import PAD
+from hyper_mt.data.dictionary import EOS, PAD
+from hyper_mt.data.pool import chunks
 from hyper_mt.decoding.recording import Forward, NotReplayable, record
 from hyper_mt.decoding.search import Decoding, Hypothesis, length_limit
 from hyper_mt.ops.cpu.search import Program, Task, search
@@ -24,6 +26,9 @@ TRIALS = (2, 3), (140, 40)
 TOLERANCE, RELATIVE_TOLERANCE = 2e-4, 2e-5
 # Enough rows that arithmetic, not reading the weights, sets the pace.
 HYPOTHESES_PER_TASK = 32
+
+Ids = Sequence[Sequence[int]]
+Result = TypeVar("Result")
 
 
 class BeamSearch:
@@ -44,54 +49,60 @@ class BeamSearch:
     def _agrees(
         self, forward: Forward, program: Program, lengths: tuple[int, int], device: torch.device
     ) -> bool:
-        sizes = program.source_vocab_size, int(np.isfinite(program.output_bias).sum())
-        source, previous = map(sample_tokens, sizes, map(min, lengths, self.max_positions))
+        source, previous = map(
+            sample_tokens, program.vocab_sizes, map(min, lengths, self.max_positions)
+        )
+        previous[:, 0] = EOS
         with use_kernels(False):
             expected = forward(source.to(device), previous.to(device))[0].cpu()
-        task = Task(np.array([previous.shape[1] - 1]), 1, False, forced=previous[0].numpy())
+        target = previous.roll(-1).numpy()
+        task = Task(np.array([target.shape[1] - 1]), 1, False, forced=target, keeps_logits=True)
         found = torch.from_numpy(search(program, source.tolist(), task).logits)
         error = (found[:, : expected.shape[1]] - expected).nan_to_num(torch.inf).abs().max()
         return bool(error <= TOLERANCE + RELATIVE_TOLERANCE * expected.abs().max())
 
     def __call__(
         self,
-        sources: Sequence[Sequence[int]],
+        sources: Ids,
         decoding: Decoding,
         generator: np.random.Generator | None = None,
     ) -> list[list[Hypothesis]]:
-        vocab_size = self._program.source_vocab_size
-        # The kernel does not check its indices.
-        if not all(
-            0 < len(ids) <= self.max_positions[0] and 0 <= min(ids) <= max(ids) < vocab_size
-            for ids in sources
-        ):
-            raise ValueError(
-                "a source is empty, longer than the model's limit, or outside its vocabulary"
-            )
-        threads = torch.get_num_threads()
-        size = max(1, min(HYPOTHESES_PER_TASK // decoding.beam, len(sources) // threads))
         limits = [length_limit(len(ids), self.max_positions[1]) for ids in sources]
         # In the sources' order, so that a line's draws do not depend on how lines are grouped.
         uniforms = [generator.random(limit + 1) for limit in limits] if generator else []
-        # Sentences of like length finish together. The longest go first, to even out the threads.
-        order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
 
-        def work(start: int) -> list[list[Hypothesis]]:
-            own = order[start : start + size]
-            drawn = np.zeros((len(own) if uniforms else 0, limits[own[0]] + 1))
-            for row, n in zip(drawn, own, strict=False):
-                row[: limits[n] + 1] = uniforms[n]
+        def translate(group: list[int]) -> list[list[Hypothesis]]:
+            drawn = _padded([uniforms[n] for n in group if uniforms], np.float64)
             return self._translate(
-                [sources[n] for n in own], [limits[n] for n in own], drawn, decoding
+                [sources[n] for n in group], [limits[n] for n in group], drawn, decoding
             )
 
-        if len(order) <= size:
-            results = [work(0)] if order else []
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                results = list(pool.map(work, range(0, len(order), size)))
-        found = dict(zip(order, itertools.chain.from_iterable(results), strict=True))
-        return [found[n] for n in range(len(sources))]
+        self._check(sources, 0)
+        return _in_groups(translate, [*map(len, sources)], HYPOTHESES_PER_TASK // decoding.beam)
+
+    def logprobs(self, sources: Ids, targets: Ids) -> list[float]:
+        """Of each target after its source, in nats. Both end with EOS."""
+
+        def score(group: list[int]) -> list[float]:
+            forced = _padded([targets[n] for n in group], np.int64)
+            limits = np.array([len(targets[n]) - 1 for n in group])
+            task = Task(limits, 1, True, forced=forced)
+            return search(self._program, [sources[n] for n in group], task).logprobs[:, 0].tolist()
+
+        self._check(sources, 0)
+        self._check(targets, 1)
+        return _in_groups(score, [*map(len, targets)], HYPOTHESES_PER_TASK)
+
+    def _check(self, sentences: Ids, side: int) -> None:
+        """The kernel does not check its indices."""
+        longest, words = self.max_positions[side], self._program.vocab_sizes[side]
+        if not all(
+            0 < len(ids) <= longest and 0 <= min(ids) <= max(ids) < words for ids in sentences
+        ):
+            raise ValueError(
+                f"a {('source', 'target')[side]} is empty, longer than the model's limit, "
+                "or outside its vocabulary"
+            )
 
     def _translate(
         self, sources: list[Sequence[int]], limits: list[int], uniforms: Array, decoding: Decoding
@@ -116,6 +127,30 @@ class BeamSearch:
                 words, ranks, lengths.tolist(), scores.tolist(), logprobs.tolist(), strict=True
             )
         ]
+
+
+def _in_groups(
+    work: Callable[[list[int]], list[Result]], lengths: list[int], most: int
+) -> list[Result]:
+    """A result for each sentence, by `work` on the numbers of at most that many, on threads."""
+    threads = torch.get_num_threads()
+    # Sentences of like length finish together. The longest go first, to even out the threads.
+    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
+    groups = [*chunks(order, max(1, min(most, len(order) // threads)))]
+    if len(groups) <= 1:
+        results = [*map(work, groups)]
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            results = [*pool.map(work, groups)]
+    found = dict(zip(order, itertools.chain.from_iterable(results), strict=True))
+    return [found[n] for n in range(len(order))]
+
+
+def _padded(rows: Sequence[Any], dtype: type) -> Array:
+    matrix: Array = np.zeros((len(rows), max(map(len, rows), default=0)), dtype)
+    for n, row in enumerate(rows):
+        matrix[n, : len(row)] = row
+    return matrix
 
 
 def fast_search(

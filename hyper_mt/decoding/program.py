@@ -90,6 +90,7 @@ class Assembly:
         filler, dim = -len(biases[0]) % WIDE, max(x.width for x in results)
         weight = torch.stack([functional.pad(w, (0, dim - w.shape[1], 0, filler)) for w in weights])
         bias = functional.pad(torch.stack(biases), (0, filler), value=-torch.inf)
+        output = torch.cat([bias[..., None], weight], -1)
         return Program(
             source=_instructions(sides[SOURCE], places),
             target=_instructions(sides[TARGET], places),
@@ -99,9 +100,8 @@ class Assembly:
             width=max(value.width for value in self._values),
             history_width=self._history_width,
             results=np.array([places[x] for x in results], replay.VALUE),
-            output=_on_cpu(weight.unflatten(1, (-1, WIDE)).mT).numpy(),
-            output_bias=_on_cpu(bias.unflatten(1, (-1, WIDE))).numpy(),
-            source_vocab_size=self.vocab_sizes[SOURCE],
+            output=_on_cpu(output.unflatten(1, (-1, WIDE)).mT).numpy(),
+            vocab_sizes=(self.vocab_sizes[SOURCE], len(biases[0])),
             pad=pad,
             eos=EOS,
         )

@@ -7,11 +7,13 @@ import re
 import shutil
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
 from hyper_mt import Translator, use_kernels
+from hyper_mt.data.dictionary import EOS, UNK
 from hyper_mt.data.text import read_lines
 from hyper_mt.decoding.fast_search import BeamSearch
 from hyper_mt.errors import UserError
@@ -80,6 +82,19 @@ def test_a_paragraphs_list_begins_with_its_translation_and_adds_up(runs):
     assert [(one.score, one.logprob) for one in both] == [*map(pytest.approx, pairs[::-1][:6])]
     ((logprob, _),) = translator.logprob(LINES[:1], [first[0].text])
     assert first[0].logprob == pytest.approx(logprob, abs=1e-3)
+
+
+def test_the_fast_search_scores_any_target_as_the_modules_do(runs):
+    models = Translator.load([runs.curved, runs.flat], "last")._models
+    targets = [[], [5], [6, EOS, 7], [UNK, 8] * 30, *([n] * (n % 7) for n in range(4, 80))]
+    pairs = [([4 + n % 9] * (n % 5) + [EOS], [*ids, EOS]) for n, ids in enumerate(targets)]
+    assert isinstance(models.search_for(1), BeamSearch)
+    with mock.patch("hyper_mt.transformer.model.Transformer.forward", side_effect=AssertionError):
+        found = models.logprobs(pairs)
+    with use_kernels(False):
+        assert found == pytest.approx(models.logprobs(pairs), rel=1e-4, abs=1e-4)
+    with pytest.raises(ValueError, match="a target is"):
+        models.logprobs([([EOS], [len(models.target), EOS])])
 
 
 @pytest.mark.parametrize("kernels", [True, False])

@@ -1,5 +1,6 @@
 """Numba's cache, compiling on a second core, and compiling for other processors."""
 
+import itertools
 import platform
 import re
 import subprocess
@@ -8,10 +9,12 @@ import threading
 from unittest import mock
 
 import filelock
+import numba
+import numpy as np
 import pytest
 
 from hyper_mt.decoding import compile_ahead as ahead
-from hyper_mt.ops.cpu import compiling
+from hyper_mt.ops.cpu import compiling, matrix
 from hyper_mt.ops.cpu.compiling import fresh_cache
 from tests.support import run, write_lines
 
@@ -70,13 +73,37 @@ def test_the_helper_finishes_from_any_folder(tmp_path, monkeypatch):
     assert (compiling.cache() / ahead.DONE).exists()
 
 
+PRODUCT_ASSEMBLY = """
+from hyper_mt.ops.cpu import matrix
+
+matrix.{0}.compile(matrix._MATRICES)
+print(*matrix.{0}.inspect_asm().values())
+"""
+AVX2, AVX512 = ("haswell", "+avx2,+fma"), ("znver4", "+avx512f,+avx512bw,+avx512bf16")
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
-def test_a_product_keeps_its_sums_in_the_registers_of_avx2(tmp_path):
-    haswell = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    program = (
-        "from hyper_mt.ops.cpu.matrix import multiply; print(*multiply.inspect_asm().values())"
-    )
-    code = run(sys.executable, "-c", program, env={**haswell, "NUMBA_CACHE_DIR": str(tmp_path)})
-    loops = [block for block in re.split(r"^\.LBB", code.stdout, flags=re.M) if "vfmadd" in block]
+@pytest.mark.parametrize(
+    ("processor", "kernel", "instruction"),
+    [(AVX2, "multiply", "vfmadd"), (AVX512, "_multiply_pairs", "vdpbf16ps")],
+)
+def test_a_product_keeps_its_sums_in_registers(tmp_path, processor, kernel, instruction):
+    target = dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), processor, strict=True))
+    program = PRODUCT_ASSEMBLY.format(kernel)
+    code = run(sys.executable, "-c", program, env={**target, "NUMBA_CACHE_DIR": str(tmp_path)})
+    loops = [part for part in re.split(r"^\.LBB", code.stdout, flags=re.M) if instruction in part]
     assert loops
-    assert not re.search(r"%ymm\d+, -?\d*\(%r[sb]p\)", "".join(loops))
+    assert not re.search(r"%[yz]mm\d+, -?\d*\(%r[sb]p\)", "".join(loops))
+
+
+@pytest.mark.parametrize(("lanes", "tallest"), [(16, 6), (64, 4)])
+def test_either_processors_product_is_right_for_any_shape(lanes, tallest):
+    multiply = numba.njit(matrix._MATRICES)(matrix._product(lanes, tallest))
+    draw = np.random.default_rng(0).standard_normal
+    for rows, columns, add in itertools.product((*range(1, 21), 64), (3, 16, 70), (False, True)):
+        a, b = draw((7, rows), np.float32).T, draw((7, columns), np.float32)
+        memory = draw((rows + 6, columns + 64), np.float32)
+        expected = memory.copy()
+        expected[:rows, :columns] = a @ b + add * memory[:rows, :columns]
+        multiply(a, b, memory[:rows, :columns], add)
+        np.testing.assert_allclose(memory, expected, atol=1e-5)

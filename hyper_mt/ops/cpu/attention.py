@@ -108,7 +108,8 @@ def attend_few(
     """
     (queries, heads, width), keys = query.shape, chosen.shape[1]
     points = queries * heads
-    weights = shaped(spare, 0, (keys, -(-points // LANES) * LANES))[:, :points]
+    # Whole vectors are faster, whatever their spare lanes hold.
+    weights = shaped(spare, 0, (keys, -(-points // LANES) * LANES))
     flat_query, means = shaped(query, 0, (points, width)), shaped(out, 0, (points, width))
     for i in range(queries):
         for head in range(heads):

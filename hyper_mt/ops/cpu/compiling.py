@@ -10,19 +10,18 @@ from typing import Any
 
 import filelock
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from hyper_mt.support.caches import cache_folder
 
 
 def compiled(function: Callable[..., Any], signature: str | None = None, **options: Any) -> Any:
-    """`numba.njit`, cached in our folder. The program's own functions keep theirs."""
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache())
-    try:
-        dispatcher = numba.njit(cache=True, **options)(function)
-    finally:
-        numba.config.CACHE_DIR = theirs
-    compile_or_load = dispatcher.compile
+    """`numba.njit`, cached in our folder. Other kernels cast their arguments to a `signature`."""
+    dispatcher: Any = numba.njit(**options)(function)
+    dispatcher._cache = _Cache(function)
+    compile_or_load, call_template = dispatcher.compile, dispatcher.get_call_template
 
     def in_turn(types: Any) -> Any:
         """One process compiles, and others that need the same wait to load it."""
@@ -30,11 +29,30 @@ def compiled(function: Callable[..., Any], signature: str | None = None, **optio
         with global_compiler_lock, filelock.FileLock(lock):
             return compile_or_load(types)
 
-    dispatcher.compile = in_turn
-    if signature:
-        dispatcher.compile(signature)
-        dispatcher.disable_compile()
+    def when_called(*arguments: Any) -> Any:
+        """Not at import: a caller that comes from the cache has this function in it."""
+        if signature and not dispatcher.overloads:
+            dispatcher.compile(signature)
+            dispatcher.disable_compile()
+        return call_template(*arguments)
+
+    dispatcher.compile, dispatcher.get_call_template = in_turn, when_called
     return dispatcher
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        """The program's own functions keep their folder."""
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache())
+        try:
+            super().__init__(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it needs to compile, in a fifth of a second."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 @functools.cache

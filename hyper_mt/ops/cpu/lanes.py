@@ -8,20 +8,10 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from hyper_mt.ops.constants import HASH_MIXER
-from hyper_mt.ops.cpu.simd import INT, LANES, Matrix, call, lanewise, repeat, shuffle
+from hyper_mt.ops.cpu.simd import INT, LANES, Matrix, lanewise, repeat, shuffle
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 HAS_AVX512, HAS_BF16 = "+avx512f" in _FEATURES, "+avx512bf16" in _FEATURES
-
-
-class _BFloat(ir.Type):
-    """LLVM has it, and llvmlite does not."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-
-_HALVES = ir.VectorType(_BFloat(), 2 * LANES)
 
 
 def _bits(builder: Any, vector: Any) -> Any:
@@ -53,26 +43,6 @@ paired = lanewise(_emit_paired)
 
 
 @intrinsic
-def add_paired_products(_: Any, sums: Any, pairs: Any, pair: Any) -> Any:
-    """sums + each lane's dot product with `pair`. Only where `HAS_BF16`."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        factor, parts = builder.bitcast(repeat(builder, args[2], LANES), _HALVES), []
-        for start in range(0, sums.lanes, LANES):
-            part, other = (shuffle(builder, x, x, range(start, start + LANES)) for x in args[:2])
-            name, other = "x86.avx512bf16.dpbf16ps.512", builder.bitcast(other, _HALVES)
-            parts.append(call(builder, name, part.type, part, other, factor))
-        while len(parts) > 1:
-            lanes = range(2 * parts[0].type.count)
-            parts = [
-                shuffle(builder, parts[n], parts[n + 1], lanes) for n in range(0, len(parts), 2)
-            ]
-        return parts[0]
-
-    return sums(sums, pairs, types.float32), generate
-
-
-@intrinsic
 def dropped(_: Any, x: Any, column_keys: Any, row_key: Any, threshold: Any) -> Any:
     """x, with zeros where `ops.dropout.drop` has them. The lanes of `column_keys` are int32."""
 
@@ -93,14 +63,10 @@ def transpose_block(_: Any, matrix: Any, row: Any, column: Any, out: Any, factor
     """Write factor·matrixᵀ into `out`, for the LANES × LANES block from (row, column) on."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        def clamped(first: Any, n: int, count: Any) -> Any:
-            index, last = builder.add(first, first.type(n)), builder.sub(count, count.type(1))
-            return builder.select(builder.icmp_signed("<", index, last), index, last)
-
         source = Matrix(context, builder, matrix, args[0])
         target, times = Matrix(context, builder, out, args[3]), repeat(builder, args[4], LANES)
         rows = [
-            builder.fmul(source.load(clamped(args[1], n, source.height), args[2], LANES), times)
+            builder.fmul(source.load(source.row_after(args[1], n), args[2], LANES), times)
             for n in range(LANES)
         ]
         # log₂(LANES) perfect shuffles are a transposition.
@@ -110,6 +76,6 @@ def transpose_block(_: Any, matrix: Any, row: Any, column: Any, out: Any, factor
             rows = [_zipped(builder, a, b, start) for a, b in pairs for start in (0, half)]
         # Rows past the end land on the last one, which is written after them.
         for n in reversed(range(LANES)):
-            target.store(clamped(args[2], n, target.height), args[1], rows[n])
+            target.store(target.row_after(args[2], n), args[1], rows[n])
 
     return types.void(matrix, types.intp, types.intp, out, types.float32), generate

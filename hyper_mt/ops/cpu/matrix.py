@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hyper_mt.ops.cpu.blocks import Step, add_paired_products, add_products, block_product
 from hyper_mt.ops.cpu.lanes import (
     HAS_AVX512,
     HAS_BF16,
-    add_paired_products,
     paired,
     transpose_block,
 )
@@ -31,6 +31,7 @@ from hyper_mt.ops.cpu.simd import (
 )
 
 Product = Callable[[Array, Array, Array, bool], None]
+SHORT = 4
 
 
 @allocating
@@ -50,50 +51,31 @@ def fetch_next(rows: Array) -> None:
             prefetch(rows, i, column)
 
 
-def _product(lanes: int, is_paired: bool = False) -> Product:
+def _product(lanes: int, tallest: int, step: Step = add_products) -> Product:
+    tall_block, short_block = (block_product(rows, lanes, step) for rows in (tallest, SHORT))
+
     def multiply(a: Array, b: Array, out: Array, add: bool) -> None:
         """out = a·b, or out += a·b."""
-        last = len(a) - 1
+        # Tall blocks are faster, as long as they leave whole short ones.
+        pairs = (len(a) + 1) // 2
+        tall_rows = tallest * max(pairs // 3 - (pairs % 3 == 1), 0) if tallest > SHORT else 0
         for column in range(0, b.shape[1], lanes):
-            for i0 in range(0, len(a), 4):
-                # Four rows at a time share each load from b. A short block repeats its last row.
-                i1 = i0 + (i0 < last)
-                i2 = i1 + (i1 < last)
-                i3 = i2 + (i2 < last)
+            for row in range(0, tall_rows, tallest):
+                tall_block(a, b, out, add, row, column)
+            for row in range(tall_rows, len(a), SHORT):
                 for j in range(0, WIDE if lanes == WIDE and len(a) == WIDE else 0, LANES):
-                    for i in range(4):  # where the next tile's product will go
-                        prefetch(out, len(a) + i0 + i, column + j)
-                sum0 = sum1 = sum2 = sum3 = full(0.0, lanes)
-                for k in range(len(b)):
-                    row = load(b, k, column, lanes)
-                    if is_paired:
-                        sum0 = add_paired_products(sum0, row, a[i0, k])
-                        sum1 = add_paired_products(sum1, row, a[i1, k])
-                        sum2 = add_paired_products(sum2, row, a[i2, k])
-                        sum3 = add_paired_products(sum3, row, a[i3, k])
-                    else:
-                        sum0 += row * a[i0, k]
-                        sum1 += row * a[i1, k]
-                        sum2 += row * a[i2, k]
-                        sum3 += row * a[i3, k]
-                if add:
-                    sum0 += load(out, i0, column, lanes)
-                    sum1 += load(out, i1, column, lanes)
-                    sum2 += load(out, i2, column, lanes)
-                    sum3 += load(out, i3, column, lanes)
-                store(out, i0, column, sum0)
-                store(out, i1, column, sum1)
-                store(out, i2, column, sum2)
-                store(out, i3, column, sum3)
+                    for i in range(SHORT):  # where the next tile's product will go
+                        prefetch(out, len(a) + row + i, column + j)
+                short_block(a, b, out, add, row, column)
 
     return multiply
 
 
 _MATRICES = "void(float32[:, :], float32[:, :], float32[:, :], boolean)"
-multiply_narrow = kernel(_product(LANES), _MATRICES)
+multiply_narrow = kernel(_product(LANES, 6), _MATRICES)
 # Four wide rows of sums fit no other processor's registers, and would spill to memory.
-multiply = kernel(_product(WIDE), _MATRICES) if HAS_AVX512 else multiply_narrow
-_multiply_pairs = kernel(_product(WIDE, is_paired=True))
+multiply = kernel(_product(WIDE, 4), _MATRICES) if HAS_AVX512 else multiply_narrow
+_multiply_pairs = kernel(_product(WIDE, 4, add_paired_products))
 
 
 @kernel

@@ -29,10 +29,10 @@ class Program(NamedTuple):
     width: int  # of the widest value
     history_width: int
     results: Array  # (models,): each one's x
-    # The logits are x·output + output_bias, in blocks of words that are each contiguous.
-    output: Array  # (models, blocks, the largest d, WIDE)
-    output_bias: Array  # (models, blocks, WIDE); −∞ past the vocabulary
-    source_vocab_size: int
+    # The logits are (1, x)·output, in blocks of words that are each contiguous. Its first row, the
+    # bias, is −∞ past the vocabulary.
+    output: Array  # (models, blocks, 1 + the largest d, WIDE)
+    vocab_sizes: tuple[int, int]  # the source's and the target's
     pad: int
     eos: int
 
@@ -44,8 +44,9 @@ class Task(NamedTuple):
     temperature: float = 1.0
     # (sentences, the largest limit + 1) to draw words by; empty to take the best.
     uniforms: Array = np.empty((0, 0))
-    # One sentence's previous tokens, to be given the logits after each in place of a search.
-    forced: Array = np.empty(0, np.int64)
+    # Of the same shape: the words to take in place of a search, with EOS at each limit.
+    forced: Array = np.empty((0, 0), np.int64)
+    keeps_logits: bool = False  # of each step, for one sentence with a beam of 1
 
 
 class Found(NamedTuple):
@@ -55,7 +56,7 @@ class Found(NamedTuple):
     words: Array  # (sentences, beam, the largest limit), without EOS
     lengths: Array  # (sentences, beam)
     logprobs: Array  # likewise
-    logits: Array  # (rows or forced tokens, words)
+    logits: Array  # (rows or steps, words)
 
 
 class _Beams(NamedTuple):
@@ -73,6 +74,7 @@ class _Scratch(NamedTuple):
     best: Array  # (2·beam,): the scores of a sentence's best continuations
     choices: Array  # (2·beam, 2): their rows and words
     lanes: Array  # (1, WIDE)
+    points: Array  # (rows, 1 + d): a 1, and x
     logits: Array  # of one model of an ensemble
 
 
@@ -80,17 +82,19 @@ def search(model: Program, sources: Sequence[Sequence[int]], task: Task) -> Foun
     """Sentences go in step only to share each reading of the weights: none affects another."""
     count, lengths = len(sources), [*map(len, sources)]
     rows, tokens, steps = count * task.beam, sum(lengths), int(task.limits.max()) + 1
-    seen, words = task.beam * max(*lengths, steps), model.output_bias[0].size
+    seen, words = task.beam * max(*lengths, steps), model.output[0, :, 0].size
     # Rows of logits lie an odd number of cache lines apart, as those of `matrix.scratch` do.
-    source_values, values, history, spare, logits, others, lanes = _aligned(
+    source_values, values, history, spare, logits, others, lanes, points = _aligned(
         (tokens * model.columns[0],),
         (rows * model.columns[1],),
         (steps, rows, model.history_width),
         (spare_size(max(rows, tokens, seen), model.points, max(lengths), model.width),),
-        (max(rows, len(task.forced)), words + LANES),
+        (steps if task.keeps_logits else rows, words + LANES),
         (rows * (len(model.results) > 1), words + LANES),
         (1, WIDE),
+        (rows, model.output.shape[2]),
     )
+    points[:, 0] = 1
     source_rows = Rows(
         np.fromiter(itertools.chain.from_iterable(sources), np.int64),
         np.fromiter(itertools.chain.from_iterable(map(range, lengths)), np.int64),
@@ -116,7 +120,7 @@ def search(model: Program, sources: Sequence[Sequence[int]], task: Task) -> Foun
     )
     best, choices = np.empty(2 * task.beam, np.float32), np.zeros((2 * task.beam, 2), np.int64)
     context = Context(model.constants, source_rows, history, spare, chosen)
-    _search(model, task, context, beams, _Scratch(best, choices, lanes, others), found)
+    _search(model, task, context, beams, _Scratch(best, choices, lanes, points, others), found)
     return found
 
 
@@ -140,10 +144,8 @@ def _search(
     for n in range(count):
         beams.starts[0, n + 1], beams.words[0, n], beams.lineage[0, n, 0] = n + 1, model.eos, n
     for step in range(len(beams.words) - 1):
-        turn, logits = step % 2, found.logits[:, : model.output_bias[0].size]
-        if len(task.forced):
-            turn, logits = 0, logits[step:]
-            beams.words[step, 0], beams.lineage[0, 0, step] = task.forced[step], 0
+        turn = step % 2
+        logits = found.logits[step * task.keeps_logits :, : model.output.shape[1] * WIDE]
         starts = beams.starts[turn]
         if starts[count] == 0:
             break
@@ -153,10 +155,11 @@ def _search(
         rows = Rows(words, beams.positions, starts, beams.lineage[turn], beams.values)
         run(model.target, rows, context)
         _predict(model, rows, logits[: len(words)], scratch)
-        for n in range(0 if len(task.forced) else count):
+        for n in range(count):
             own = slice(starts[n], starts[n + 1])
             _candidates(model, task, n, step, logits[own], beams.scores[turn, own], scratch)
-            _grow(model.eos, n, step, scratch, beams, found)
+            may_end = not len(task.forced) or step == task.limits[n]
+            _grow(model.eos if may_end else -1, n, step, scratch, beams, found)
 
 
 @inline
@@ -164,11 +167,12 @@ def _predict(model: Program, rows: Rows, logits: Array, scratch: _Scratch) -> No
     for n in range(len(model.results)):
         x, output = value_of(rows, model.results[n]), model.output[n]
         own = scratch.logits[: len(x), : logits.shape[1]] if n else logits
+        points = scratch.points[: len(x), : 1 + x.shape[1]]
+        for i in range(len(x)):
+            copy_row(x, i, np.int64(0), points[:, 1:], i)
         for block in range(len(output)):
             part = own[:, block * WIDE : (block + 1) * WIDE]
-            for i in range(len(x)):
-                copy_row(model.output_bias[n], block, np.int64(0), part, i)
-            multiply(x, output[block, : x.shape[1]], part, True)
+            multiply(points, output[block, : points.shape[1]], part, False)
         if n:
             mix_in(own, n, logits, scratch.lanes)
 
@@ -184,12 +188,16 @@ def _candidates(
     scratch: _Scratch,
 ) -> None:
     """A sentence's best 2·beam continuations: a full beam is left if each hypothesis ends."""
-    best, choices, lanes, _ = scratch
+    best, choices, lanes = scratch.best, scratch.choices, scratch.lanes
     for rank in range(len(best)):
         best[rank] = -np.inf
     for row in range(len(logits)):
         peak = peak_of(logits, row, lanes)
         offset = scores[row] - log_sum_exp(logits, row, peak) if task.is_scored else np.float32(0)
+        if len(task.forced):
+            word = task.forced[sentence, step]
+            best[0], choices[0, 0], choices[0, 1] = logits[row, word] + offset, row, word
+            continue
         logits[row, model.pad] = -np.inf
         if step == 0:
             logits[row, model.eos] = -np.inf

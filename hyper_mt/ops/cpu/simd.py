@@ -6,14 +6,13 @@ whose elements must be adjacent; lanes past the row's end read as zero and are n
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
-from numba.np.arrayobj import populate_array
 
 from hyper_mt.ops.cpu.compiling import compiled
 
@@ -77,21 +76,26 @@ class Matrix:
         self.height, self.width = cgutils.unpack_tuple(builder, self.array.shape)
 
     def load(self, row: Any, column: Any, lanes: int) -> Any:
-        builder, (pointer, is_whole, inside) = self.builder, self._locate(row, column, lanes)
-        zero = ir.VectorType(FLOAT, lanes)(None)
-        result = cgutils.alloca_once(builder, zero.type)
+        result = cgutils.alloca_once(self.builder, ir.VectorType(FLOAT, lanes))
+        for load_from in self.loaders(column, lanes):
+            self.builder.store(load_from(row), result)
+        return self.builder.load(result)
+
+    def loaders(self, column: Any, lanes: int) -> Iterator[Callable[[Any], Any]]:
+        """Two functions from a row to its vector. What is emitted with each is one branch."""
+        builder, (is_whole, inside) = self.builder, self._fit(column, lanes)
+        zero, name = ir.VectorType(FLOAT, lanes)(None), f"masked.load.v{lanes}f32.p0"
+        place = functools.partial(self._vector_at, column=column, lanes=lanes)
         # A masked access is several times slower on memory that is not in the nearest cache.
         with builder.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
-                builder.store(builder.load(pointer, align=4), result)
+                yield lambda row: builder.load(place(row), align=4)
             with partial:
-                name = f"masked.load.v{lanes}f32.p0"
-                builder.store(call(builder, name, zero.type, pointer, INT(4), inside, zero), result)
-        return builder.load(result)
+                yield lambda row: call(builder, name, zero.type, place(row), INT(4), inside, zero)
 
     def store(self, row: Any, column: Any, vector: Any) -> None:
         builder, lanes = self.builder, vector.type.count
-        pointer, is_whole, inside = self._locate(row, column, lanes)
+        pointer, (is_whole, inside) = self._vector_at(row, column, lanes), self._fit(column, lanes)
         with builder.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
                 builder.store(vector, pointer, align=4)
@@ -99,14 +103,32 @@ class Matrix:
                 name = f"masked.store.v{lanes}f32.p0"
                 call(builder, name, ir.VoidType(), vector, pointer, INT(4), inside)
 
-    def _locate(self, row: Any, column: Any, lanes: int) -> tuple[Any, Any, Any]:
-        """The first lane's address, whether all lanes are inside the row, and which are."""
-        context, builder = self.context, self.builder
-        pointer = cgutils.get_item_pointer(context, builder, self.kind, self.array, [row, column])
+    def prefetch(self, row: Any, column: Any) -> None:
+        place = self.builder.bitcast(self.place(row, column), cgutils.voidptr_t)
+        to_read, into_l2, as_data = map(INT, (0, 2, 1))
+        call(self.builder, "prefetch.p0", ir.VoidType(), place, to_read, into_l2, as_data)
+
+    def place(self, row: Any, column: Any) -> Any:
+        where = self.kind, self.array, [row, column]
+        return cgutils.get_item_pointer(self.context, self.builder, *where)
+
+    def row_after(self, first: Any, n: int) -> Any:
+        """first + n, or the last row if there are fewer."""
+        row, last = (
+            self.builder.add(first, first.type(n)),
+            self.builder.sub(self.height, first.type(1)),
+        )
+        return self.builder.select(self.builder.icmp_signed("<", row, last), row, last)
+
+    def _vector_at(self, row: Any, column: Any, lanes: int) -> Any:
+        kind = ir.VectorType(FLOAT, lanes).as_pointer()
+        return self.builder.bitcast(self.place(row, column), kind)
+
+    def _fit(self, column: Any, lanes: int) -> tuple[Any, Any]:
+        """Whether all lanes are inside a row, and which are."""
+        builder, indices = self.builder, ir.VectorType(INT, lanes)(list(range(lanes)))
         remaining = builder.trunc(builder.sub(self.width, column), INT)
-        indices = ir.VectorType(INT, lanes)(list(range(lanes)))
         return (
-            builder.bitcast(pointer, ir.VectorType(FLOAT, lanes).as_pointer()),
             builder.icmp_signed(">=", remaining, INT(lanes)),
             builder.icmp_signed("<", indices, repeat(builder, remaining, lanes)),
         )
@@ -147,7 +169,9 @@ def shaped(_: Any, array: Any, start: Any, shape: Any) -> Any:
         for length in reversed(lengths[1:]):
             strides.insert(0, builder.mul(strides[0], length))
         data = builder.gep(whole.data, [args[1]])
-        populate_array(view, data, lengths, strides, whole.itemsize, meminfo=None)
+        context.populate_array(
+            view, data=data, shape=lengths, strides=strides, itemsize=whole.itemsize, meminfo=None
+        )
         return view._getvalue()
 
     return kind(array, types.intp, sizes), generate
@@ -158,10 +182,7 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Start matrix[row, column] on its way to the cache. It may lie outside the matrix."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        array = context.make_array(matrix)(context, builder, args[0])
-        place = cgutils.get_item_pointer(context, builder, matrix, array, args[1:])
-        place, to_read, into_l2, as_data = builder.bitcast(place, cgutils.voidptr_t), 0, 2, 1
-        call(builder, "prefetch.p0", ir.VoidType(), place, *map(INT, (to_read, into_l2, as_data)))
+        Matrix(context, builder, matrix, args[0]).prefetch(*args[1:])
 
     return types.void(matrix, types.intp, types.intp), generate
 
