@@ -13,8 +13,7 @@ from hyper_mt.data.dictionary import PAD
 from hyper_mt.data.pool import chunks
 from hyper_mt.geometry import lorentz
 from hyper_mt.geometry.manifold import hyperboloid, manifold_of
-from hyper_mt.optim.adam import RiemannianAdam
-from hyper_mt.optim.sam import RiemannianSAM
+from hyper_mt.optim.ascent import Ascent
 
 ASCENT_RADII = 0.025, 0.05, 0.1, 0.2, 0.4
 # Among a million directions nearly all are flat, so a random one must be followed much farther.
@@ -43,9 +42,10 @@ def measure_sharpness(
     gradient = [p.grad for p in parameters]
 
     def rise(direction: Sequence[Tensor | None], radius: float) -> float:
-        for parameter, part in zip(parameters, direction, strict=True):
-            parameter.grad = None if part is None else part.clone()
-        with RiemannianSAM(RiemannianAdam(parameters), radius, normalize=True).ascended():
+        parts = zip(parameters, direction, strict=True)
+        with Ascent(
+            {p: part.clone() for p, part in parts if part is not None}, radius, normalize=True
+        ):
             return loss(with_gradient=False) - at_rest
 
     generator = torch.Generator().manual_seed(0)
