@@ -23,8 +23,6 @@ def _seeded_and_contained(tmp_path, monkeypatch):
     recheck_kernels()
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    # A test that asks for two threads gets them, however small its layers.
-    monkeypatch.setattr("hyper_mt.ops.cpu.threads.LEAST_PRODUCTS", 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 

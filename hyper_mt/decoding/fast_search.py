@@ -25,7 +25,7 @@ TRIALS = (2, 3), (140, 40)
 # In nats, and as a share of the largest logit. Rounding makes a thirtieth of this.
 TOLERANCE, RELATIVE_TOLERANCE = 2e-4, 2e-5
 # Enough rows that arithmetic, not reading the weights, sets the pace.
-HYPOTHESES_PER_TASK = 32
+HYPOTHESES_PER_TASK = 48
 
 Ids = Sequence[Sequence[int]]
 Result = TypeVar("Result")

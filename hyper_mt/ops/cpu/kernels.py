@@ -94,8 +94,8 @@ def _linear(
     offsets = np.zeros(weights.shape[:2], np.float32) if bias is None else _rows(bias)
     layer = linear.Layer(weights, offsets, _rows(log_scale), heads, _rows(is_space))
     polar = np.empty((2, len(rows) * log_scale.shape[-1] * heads), np.float32)
-    division = divide(len(rows), len(weights), weights[0].size)
-    y, bf16 = _empty(*x.shape[:-1], weights.shape[1]), _bf16()
+    y, division = _empty(*x.shape[:-1], weights.shape[1]), divide(len(rows), len(weights))
+    bf16 = _bf16()
     linear.forward(division, rows, drawn, layer, _rows(residual), _rows(y), polar, bf16)
     notes.kept = drawn, layer, polar, division, bf16
     return y

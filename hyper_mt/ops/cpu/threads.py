@@ -14,8 +14,6 @@ from hyper_mt.ops import backends
 from hyper_mt.ops.cpu.simd import Array, kernel
 
 _POINTER, _SIZE = cgutils.voidptr_t, cgutils.intp_t
-# A thread does these many multiplications in the time that it takes to wake and to prepare.
-LEAST_PRODUCTS = 1 << 20
 
 
 def arrays(*tensors: Tensor) -> list[Array]:
@@ -39,13 +37,9 @@ def use_torch_threads() -> int:
     return min(wanted, numba.config.NUMBA_NUM_THREADS)
 
 
-def divide(rows: int, stack: int = 1, products: int = LEAST_PRODUCTS) -> tuple[int, int]:
-    """Threads, and parts: enough for them, as many for each entry of a stack, and none empty.
-
-    Args:
-        products: how many a row takes, if that may be few.
-    """
-    threads = min(use_torch_threads(), max(rows * products // LEAST_PRODUCTS, 1))
+def divide(rows: int, stack: int = 1) -> tuple[int, int]:
+    """Threads, and parts: enough for them, as many for each entry of a stack, and none empty."""
+    threads = use_torch_threads()
     return threads, stack * max(min(-(-threads // stack), rows // stack), 1)
 
 
