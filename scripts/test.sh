@@ -6,6 +6,8 @@ install_hyper_mt "[test]"
 cd "$ROOT"
 ruff check .
 ruff format --check .
+# The tests start many processes, which may be unable to cache bytecode themselves.
+python -m compileall -q hyper_mt
 # Meanwhile, the tests wait for one core to compile the kernels.
 mypy &
 # Two test processes share the cores, so idle threads must not spin.

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -62,7 +63,9 @@ def time_generate(args):
     for size in "128", "16":
         # Without the plugin, fairseq opens no checkpoint under today's torch.
         flags = [*PLUGIN, "--beam", "4", "--batch-size", size]
-        ours, theirs = rate(args.run, flags), rate(args.euclidean_run, flags)
+        # The median leaves out a first run that compiles.
+        rounds = [[rate(run, flags) for run in (args.run, args.euclidean_run)] for _ in range(3)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         print(f"batches of {size}: {ours / theirs:.2f} ({ours:.0f} / {theirs:.0f} lines/s)")
 
 
